@@ -1,0 +1,91 @@
+"""How kernels are compiled, and the few operations that Numba does not offer."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+# Never "nnan" or "ninf": a lost particle (NaN) and a zero weight (-inf) must keep their meaning.
+OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+
+# Numba's cache does not notice a changed callee, so every cache key includes all of the kernels.
+DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:16]
+
+# function(tile, noise, record, t, h, lanes, first_step_of_gap)
+MODEL_FUNCTION = types.void(
+    types.CPointer(types.float64),
+    types.CPointer(types.float32),
+    types.CPointer(types.float64),
+    types.float64,
+    types.float64,
+    types.int64,
+    types.int64,
+)
+
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
+Floats = np.ndarray
+Integers = np.ndarray
+
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
+helper: Decorator = njit(**_INTERNAL)
+inline: Decorator = njit(forceinline=True, **_INTERNAL)
+# Reordering a sum lets it vectorise; the order is still the same in every run.
+summing: Decorator = njit(**{**_INTERNAL, "fastmath": {"contract", "reassoc"}})
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point: it releases the GIL and is cached on disk."""
+    function.__qualname__ += f"_{DIGEST}"
+    return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def _bitcast(source: Any, target: Any) -> Function:
+    def typer(_context: Any, _value: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
+
+        return target(source), emit
+
+    return intrinsic(typer)
+
+
+bits32, from_bits32 = _bitcast(types.float32, types.uint32), _bitcast(types.uint32, types.float32)
+bits64, from_bits64 = _bitcast(types.float64, types.uint64), _bitcast(types.uint64, types.float64)
+
+
+@intrinsic
+def select(_context: Any, _condition: Any, _yes: Any, _no: Any) -> Any:
+    """``yes if condition else no`` for floats, without the branch that would stop a loop vectorising."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return types.float64(types.boolean, types.float64, types.float64), emit
+
+
+@intrinsic
+def call(
+    _context: Any, _address: Any, tile: Any, noise: Any, record: Any, _t: Any, _h: Any, _n: Any, _first: Any
+) -> Any:
+    """Call the `MODEL_FUNCTION` at an address. To the cache, an address is only a number."""
+    arrays = (tile, noise, record)
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        pointers = [
+            context.make_array(kind)(context, builder, value).data
+            for kind, value in zip(arrays, arguments[1:4], strict=True)
+        ]
+        values = [*pointers, *arguments[4:]]
+        function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(arguments[0], function_type.as_pointer()), values)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, *arrays, *MODEL_FUNCTION.args[3:]), emit

@@ -1,0 +1,124 @@
+"""Writing expressions out as a Numba function over the lanes of a tile.
+
+The source holds only positions and numbers from the formulas: no name from the user and no parameter
+value. The loop body is straight-line scalar code for one particle.
+"""
+
+import math
+from collections.abc import Mapping
+
+from sdepf_kernels import layout
+
+from ..model.expression import ONE, Expr, build, in_order
+
+_HEADER = """\
+import math
+
+import numpy as np
+
+from sdepf_kernels import maths
+from sdepf_kernels.jit import select
+
+
+def function(tile, noise, record, t, h, lanes, first):
+"""
+
+_CODE = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "negative": "-{}",
+    "absolute": "abs({})",
+    "floor": "np.floor({})",
+    "less": "select({} < {}, 1.0, 0.0)",
+    "less_equal": "select({} <= {}, 1.0, 0.0)",
+    "equal": "select({} == {}, 1.0, 0.0)",
+    "isfinite": "select(abs({}) < math.inf, 1.0, 0.0)",
+    "where": "select({} != 0.0, {}, {})",
+    **{op: f"maths.{op}({{}})" for op in ("exp", "expm1", "log", "log1p", "tanh")},
+    **{op: f"maths.{op}({{}}, {{}})" for op in ("power", "maximum", "minimum")},
+    **{op: f"math.{op}({{}})" for op in ("sqrt", "sin", "cos", "erf", "erfc")},
+    **{f"arc{op}": f"math.a{op}({{}})" for op in ("sin", "tan", "sinh")},
+}
+
+# What an expression varies with decides where it is computed.
+_PATH, _PARAMETER, _TIME = 1, 2, 4
+_VARIES = {"state": _PATH, "noise": _PATH, "parameter": _PARAMETER, "time": _TIME}
+
+
+def _variation(nodes: list[Expr]) -> dict[Expr, int]:
+    varies: dict[Expr, int] = {}
+    for node in nodes:
+        varies[node] = _VARIES.get(node.op, 0)
+        for arg in node.args:
+            varies[node] |= varies[arg]
+    return varies
+
+
+def _with_reciprocals(roots: list[Expr]) -> list[Expr]:
+    """Multiply by a reciprocal wherever that takes a division out of the particle loop."""
+    nodes = in_order(roots)
+    varies, new = _variation(nodes), {node: node for node in nodes}
+    for node in nodes:
+        args = [new[arg] for arg in node.args]
+        if node.op == "divide" and varies[node] & _PATH and varies[node.args[1]] in (0, _PARAMETER, _TIME):
+            new[node] = args[0] * (ONE / args[1])
+        elif args:
+            new[node] = build(node.op, *args)
+    return [new[root] for root in roots]
+
+
+def _cell(row: int) -> str:
+    return f"tile[i + {row * layout.STRIDE}]"
+
+
+def _leaf(node: Expr, states: int) -> str:
+    match node.op:
+        case "constant":
+            return repr(node.label) if math.isfinite(node.label) else repr(node.label).replace("inf", "math.inf").replace("nan", "math.nan")
+        case "state":
+            return _cell(node.label)
+        case "parameter":
+            return _cell(states + node.label)
+        case "noise":
+            return f"np.float64(noise[i + {node.label * layout.LANES}])"
+        case "covariate":
+            return f"record[{layout.COVARIATES + node.label}]"
+    return {"time": "t", "step": "h", "value": f"record[{layout.VALUE}]", "target": f"record[{layout.TARGET}]"}[node.op]
+
+
+def write_function(outputs: Mapping[int, Expr], states: int, scratch: int | None = None) -> tuple[str, int]:
+    """Source that stores each expression in its row of the tile, and how many scratch rows it uses.
+
+    What is the same in all lanes is computed before the loop. Given a first `scratch` row, what varies
+    only with the parameters is computed once per gap between records, and kept there.
+    """
+    stored = zip(outputs, _with_reciprocals(list(outputs.values())), strict=True)
+    outputs = {row: root for row, root in stored if root is not Expr("state", label=row)}
+    nodes = in_order(outputs.values())
+    varies, name = _variation(nodes), {node: f"v{k}" for k, node in enumerate(nodes)}
+
+    def assign(node: Expr) -> str:
+        code = _CODE[node.op].format(*(name[arg] for arg in node.args)) if node.args else _leaf(node, states)
+        return f"{name[node]} = {code}"
+
+    def loop(lines: list[str]) -> list[str]:
+        return [f"for i in range(min(lanes, {layout.LANES})):", *(f"    {line}" for line in lines or ["pass"])]
+
+    by_lane = [node for node in nodes if varies[node] & (_PATH | _PARAMETER)]
+    hoisted = {node for node in by_lane if scratch and node.args and varies[node] == _PARAMETER}
+    body = [node for node in by_lane if node not in hoisted]
+    read = {arg for node in body for arg in node.args} | set(outputs.values())
+    kept = {node: (scratch or 0) + k for k, node in enumerate(n for n in by_lane if n in hoisted and n in read)}
+
+    lines = [assign(node) for node in nodes if not varies[node] & (_PATH | _PARAMETER)]
+    if kept:
+        once = [assign(node) for node in in_order(kept) if varies[node]]
+        once += [f"{_cell(row)} = {name[node]}" for node, row in kept.items()]
+        lines += ["if first:", *(f"    {line}" for line in loop(once))]
+    name |= {node: f"w{k}" for k, node in enumerate(by_lane)}  # one assignment per name compiles faster
+    each = [f"{name[node]} = {_cell(row)}" for node, row in kept.items()]
+    each += [assign(node) for node in body if node.args or node in read]
+    each += [f"{_cell(row)} = {name[root]}" for row, root in outputs.items()]
+    return _HEADER + "".join(f"    {line}\n" for line in lines + loop(each)), len(kept)

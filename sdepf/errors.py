@@ -1,0 +1,39 @@
+"""The errors that bad input raises, and small helpers for their messages."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Real
+
+
+class ModelError(ValueError):
+    """A model, or a value given for one of its parameters, cannot be used."""
+
+
+class DataError(ValueError):
+    """A table cannot be read, or does not suit the model."""
+
+
+def suggest(name: object, known: Iterable[object], plural: str) -> str:
+    """A sentence with the closest of the known names, and one that lists them."""
+    names = [str(each) for each in known]
+    folded = {each.lower(): each for each in names}
+    close = difflib.get_close_matches(str(name).lower(), folded, n=1)
+    guess = f"Did you mean {folded[close[0]]!r}? " if close else ""
+    return f"{guess}The {plural} are: {listed(names)}." if names else f"There are no {plural}."
+
+
+def listed(items: Iterable[object], most: int = 20) -> str:
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def whole_number(name: str, value: object, most: int, least: int = 1) -> int:
+    """Check a count given as a setting; 1e4 is as good as 10000."""
+    if isinstance(value, Real) and math.isfinite(value) and least <= math.floor(value) == value <= most:
+        return math.floor(value)
+    raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")

@@ -1,0 +1,64 @@
+"""What an inner method is given and what it returns. It knows nothing of the distribution of b."""
+
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from ..codegen import SCHEMES
+from ..errors import is_number, whole_number
+from ..study import MAX_STEPS, Study
+
+
+class Nodes(NamedTuple):
+    """Likelihoods to estimate, independently of one another. A subject's nodes are adjacent.
+
+    Each node has one or more *variants* of its parameters. Every variant's estimate is unbiased, and
+    all share the first one's noise, so that differences between nearby variants are precise.
+    """
+
+    subjects: np.ndarray  # (node,)
+    parameters: np.ndarray  # (node, variant, parameter), effects applied
+    keys: np.ndarray  # (node,): the random stream
+
+
+class Runs(NamedTuple):
+    log_lik: np.ndarray  # (node, variant); never NaN
+    lost: np.ndarray  # (node,): particles that overflowed or left the model's domain
+    failed_at: np.ndarray  # (node,): position of the record at which the likelihood became 0, if it did
+    cost: np.ndarray  # (node,): particle-steps run
+
+
+class Progress(NamedTuple):
+    """One subject's filter, by record position. Only the entries at observations have meaning."""
+
+    runs: Runs
+    increment: np.ndarray
+    ess: np.ndarray
+    mean: np.ndarray  # (position, state)
+    quantiles: np.ndarray  # (level, position, state)
+
+
+QUANTILES = (0.05, 0.5, 0.95)
+
+
+@runtime_checkable
+class InnerMethod(Protocol):
+    def particle_count(self, study: Study, theta: np.ndarray) -> int:
+        """Particles per node at these θ (..., names); 0 if the result is the same for every seed."""
+
+    def pilot(self) -> "InnerMethod":
+        """A smooth approximation to this method, for placing the outer level's nodes."""
+
+    def run(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Runs:
+        """Estimate each node's log-likelihood, with `particles` as `particle_count` gave it."""
+
+    def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
+        """Like `run` for replicates of one node, with their pooled course over time."""
+
+
+def check_stepping(dt: float, scheme: str, substeps: int) -> None:
+    if not (is_number(dt) and dt > 0):
+        raise ValueError(f"dt must be a positive number in the units of the data's time, not {dt!r}.")
+    if scheme not in SCHEMES:
+        raise ValueError(f"scheme must be one of {', '.join(map(repr, SCHEMES))}, not {scheme!r}.")
+    whole_number("substeps", substeps, MAX_STEPS)

@@ -1,0 +1,116 @@
+"""Running an inner method at the nodes of an outer rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..inner import InnerMethod, Nodes, Runs
+from ..outer import OuterRule
+from ..outer.integral import Terms, apply_rule, replicates_needed
+from ..outer.modes import CLOSELY, ROUGHLY, LogFunction, find_modes, follow_modes
+from ..outer.placement import Placement
+from ..study import Study
+
+CHUNK = 2**18  # nodes times variants held at once, which bounds the memory for any number of subjects
+
+
+@dataclass(frozen=True)
+class Group:
+    """Subjects that share their settings and, once placed, their number of modes."""
+
+    subjects: np.ndarray
+    inner: InnerMethod
+    outer: OuterRule
+    placement: Placement | None = None
+
+    def take(self, which: np.ndarray | slice) -> "Group":
+        return replace(self, subjects=self.subjects[which], placement=self.placement and self.placement.take(which))
+
+
+class Outcome(NamedTuple):
+    """The terms of some subjects' integrals, and what their inner runs reported."""
+
+    group: Group  # with the placement that was last used
+    terms: Terms
+    particles: int  # per node; 0 if the inner method is not random here
+    lost: np.ndarray
+    failed_at: np.ndarray  # the last record that any node reached
+    cost: np.ndarray
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """Throughout, `thetas` is (variant, names): a θ and any others near it that are to share its noise."""
+
+    study: Study
+    threads: int
+
+    @property
+    def dim(self) -> int:
+        return len(self.study.model.population.effects)
+
+    def run(
+        self, inner: InnerMethod, subjects: np.ndarray, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray, particles: int
+    ) -> Runs:
+        """The inner method at z (subject, variant, node, dim), with `thetas` (subject or 1, variant, names)."""
+        population = self.study.model.population
+        b = z @ population.factor(thetas).swapaxes(-1, -2)
+        parameters = population.individual(thetas[:, None], b.swapaxes(1, 2))
+        count, size, variants, width = parameters.shape
+        nodes = Nodes(np.repeat(subjects, size), parameters.reshape(count * size, variants, width), keys.ravel())
+        runs = inner.run(self.study, nodes, particles, self.threads)
+        log_lik = runs.log_lik.reshape(count, size, variants).swapaxes(1, 2)
+        return Runs(log_lik, *(each.reshape(count, size) for each in runs[1:]))
+
+    def smooth(self, pilot: InnerMethod, subjects: np.ndarray, thetas: np.ndarray) -> LogFunction:
+        """The pilot's log-likelihood of z, for the integrands numbered ``subject * variants + variant``."""
+
+        def log_f(which: np.ndarray, z: np.ndarray) -> np.ndarray:
+            values, size = np.empty(z.shape[:2]), max(CHUNK // z.shape[1], 1)
+            for part in (slice(begin, begin + size) for begin in range(0, len(z), size)):
+                subject, variant = np.divmod(which[part], len(thetas))
+                keys = np.zeros(values[part].shape, np.uint64)
+                runs = self.run(pilot, subjects[subject], thetas[variant, None], z[part, None], keys, 0)
+                values[part] = runs.log_lik[:, 0]
+            return values
+
+        return log_f
+
+    def place(self, group: Group, thetas: np.ndarray) -> list[Group]:
+        """Find where the nodes go. The pilot only places them, so its error costs variance, not bias."""
+        subjects, pilot, outer = group.subjects, group.inner.pilot(), group.outer
+        if not (self.dim and outer.modes):
+            return [replace(group, placement=Placement.prior(len(subjects), len(thetas), self.dim))]
+        tolerance = ROUGHLY if outer.random and len(thetas) == 1 else CLOSELY
+        found = find_modes(self.smooth(pilot, subjects, thetas[:1]), len(subjects), self.dim, outer.modes, tolerance)
+        if len(thetas) > 1:
+            found = [
+                (which, follow_modes(self.smooth(pilot, subjects[which], thetas), placement, len(thetas), CLOSELY))
+                for which, placement in found
+            ]
+        return [replace(group, subjects=subjects[which], placement=placement) for which, placement in found]
+
+    def integrate(self, groups: list[Group], thetas: np.ndarray, keys: np.ndarray) -> Iterator[Outcome]:
+        """Integrate placed groups, some subjects at a time. `keys` has a stream for every subject."""
+        for group in groups:
+            assert group.placement is not None
+            particles = group.inner.particle_count(self.study, thetas)
+            nodes = group.outer.size(self.dim) * replicates_needed(group.outer, self.dim, particles > 0)
+            size = max(CHUNK // (nodes * group.placement.modes * len(thetas)), 1)
+            for begin in range(0, len(group.subjects), size):
+                yield self._integrate(group.take(slice(begin, begin + size)), thetas, keys, particles)
+
+    def _integrate(self, group: Group, thetas: np.ndarray, keys: np.ndarray, particles: int) -> Outcome:
+        assert group.placement is not None
+        lost, failed_at, cost = np.zeros((3, len(group.subjects)), np.int64)
+
+        def log_f(which: np.ndarray, z: np.ndarray, node_keys: np.ndarray) -> np.ndarray:
+            runs = self.run(group.inner, group.subjects[which], thetas[None], z, node_keys, particles)
+            lost[which], failed_at[which] = runs.lost.sum(axis=1), runs.failed_at.max(axis=1)
+            cost[which] += runs.cost.sum(axis=1)
+            return runs.log_lik
+
+        terms, placement = apply_rule(log_f, group.outer, group.placement, keys[group.subjects], particles > 0)
+        return Outcome(replace(group, placement=placement), terms, particles, lost, failed_at, cost)

@@ -1,0 +1,111 @@
+"""Applying a rule at a placement, and reading the value and its error from the terms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..logspace import log_mean, log_sum, shares
+from ..streams import spawn
+from .placement import Placement
+from .rules import OuterRule, Points, log_normal_density
+
+#: ``log_f(which, z, keys)`` with z (integrand, variant, node, dim) and one random stream per integrand
+#: and node. It returns (integrand, variant, node), and may be noisy if its exponential is unbiased.
+NoisyLogFunction = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+MAX_REDRAWS = 4
+ENOUGH_ESS = 200
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The weighted values of integrands at their nodes. All but `by_replicate` is of the first variant."""
+
+    logs: np.ndarray  # (integrand, variant, replicate, node); each replicate sums to an estimate
+    z: np.ndarray  # (integrand, replicate, node, dim)
+    ideal_ess: np.ndarray  # what `ess` would be if the integrand had the shape that the rule assumes
+    random_nodes: bool
+
+    @cached_property
+    def by_replicate(self) -> np.ndarray:
+        return log_sum(self.logs, axis=3)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return shares(self.logs[:, 0], axis=(1, 2))
+
+    @property
+    def value(self) -> np.ndarray:
+        """Replicates are unbiased for the integral, not for its logarithm, so average before the log."""
+        return log_mean(self.by_replicate[:, 0], axis=1)
+
+    @property
+    def se(self) -> np.ndarray:
+        """The Monte Carlo error of `value`, by the delta method."""
+        replicates = self.weights.shape[1]
+        if replicates == 1:
+            return np.zeros(len(self.logs))
+        # Fixed nodes are independent of one another, so each adds its own degrees of freedom.
+        parts = self.weights.sum(axis=2, keepdims=True) if self.random_nodes else self.weights
+        se = np.sqrt(replicates * parts.var(axis=1, ddof=1).sum(axis=1))
+        return np.where(self.value > -np.inf, se, np.inf)
+
+    @property
+    def ess(self) -> np.ndarray:
+        return effective_size(self.weights)
+
+    @property
+    def collapsed(self) -> np.ndarray:
+        """Whether so few terms carry the sum that its standard error cannot be trusted."""
+        return (self.ess < np.minimum(self.ideal_ess / 4, ENOUGH_ESS)) & (self.value > -np.inf)
+
+    @property
+    def mean_z(self) -> np.ndarray:
+        return np.einsum("irn,irnd->id", self.weights, self.z)
+
+
+def effective_size(weights: np.ndarray) -> np.ndarray:
+    squares = (weights**2).sum(axis=(1, 2))
+    return np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
+
+
+def replicates_needed(rule: OuterRule, dim: int, noisy: bool) -> int:
+    """How often to repeat a rule's nodes for a standard error. A random rule has replicates of its own."""
+    return int(np.clip(-(-64 // rule.size(dim)), 4, 16)) if noisy and not rule.random else 1
+
+
+def apply_rule(
+    log_f: NoisyLogFunction, rule: OuterRule, placement: Placement, keys: np.ndarray, noisy: bool
+) -> tuple[Terms, Placement]:
+    """Evaluate each integrand at the rule's nodes.
+
+    Where the weights of a random rule show that the placement is poor, it is moved and the nodes are
+    drawn afresh. The placement last used is returned.
+    """
+    count, variants, _, dim = placement.centre.shape
+    placement = Placement(*(each.copy() for each in placement))
+    repeats = replicates_needed(rule, dim, noisy)
+    streams = spawn(keys, MAX_REDRAWS + 1, 2)
+
+    def draw(which: np.ndarray, attempt: int) -> tuple[Points, np.ndarray, np.ndarray]:
+        points = Points(*(np.repeat(each, repeats, axis=1) for each in rule.points(dim, streams[which, attempt, 0])))
+        z, log_weights = placement.take(which).apply(points)
+        nodes = log_weights[0, 0].size
+        values = log_f(which, z.reshape(len(which), variants, nodes, dim), spawn(streams[which, attempt, 1], nodes))
+        return points, z[:, 0], log_weights + values.reshape(log_weights.shape)
+
+    which = np.arange(count)
+    points, z, logs = draw(which, 0)
+    ideal_ess = effective_size(shares(points.log_weights + log_normal_density(points.u), axis=(1, 2)))
+    for attempt in range(1, MAX_REDRAWS + 1 if rule.random and rule.modes else 0):
+        moved, poor = placement.take(which).refitted(points.u, logs[which, 0])
+        which = which[poor]
+        if not which.size:
+            break
+        placement.centre[which], placement.scale[which] = moved.centre[poor], moved.scale[poor]
+        points, z[which], logs[which] = draw(which, attempt)
+
+    logs = logs.reshape(*logs.shape[:3], -1)
+    return Terms(logs, z.reshape(*logs[:, 0].shape, dim), ideal_ess, rule.random), placement

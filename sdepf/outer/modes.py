@@ -1,0 +1,152 @@
+"""The modes and curvatures of many smooth integrands at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..stencil import stencil
+from .placement import Placement
+from .rules import log_normal_density, sobol_cells
+
+#: ``log_f(which, z)``: the log of integrand ``which[i]``, without the prior, at the points ``z[i]``.
+LogFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+DIFFERENCE_STEP = 0.02  # in SDs of the integrand
+LEAST_PRECISION = 0.01  # the prior's is 1
+MAX_ITERATIONS = 60
+NEGLIGIBLE_MODE = np.log(1e-4)
+# A value that depends on the exact mode needs it closely; so do differences between such values.
+ROUGHLY, CLOSELY = 1e-2, 1e-7
+
+
+class Peaks(NamedTuple):
+    z: np.ndarray
+    scale: np.ndarray  # Cholesky factor of the inverse curvature
+    log_height: np.ndarray  # -inf where no finite value was found
+
+    @property
+    def log_mass(self) -> np.ndarray:
+        return self.log_height + np.log(np.diagonal(self.scale, axis1=-2, axis2=-1)).sum(axis=-1)
+
+
+def _with_prior(log_f: LogFunction, which: np.ndarray, z: np.ndarray) -> np.ndarray:
+    return log_f(which, z) + log_normal_density(z)
+
+
+def climb(log_f: LogFunction, which: np.ndarray, z: np.ndarray, scale: np.ndarray, tolerance: float) -> Peaks:
+    """Newton's method with step halving, from `z`, until a step is under `tolerance` SDs."""
+    count, dim = z.shape
+    points, slope, curvature = stencil(dim, DIFFERENCE_STEP)
+    z, scale, height = z.copy(), scale.copy(), np.full(count, -np.inf)
+    step, reach = np.zeros_like(z), np.full(count, 2.0)
+    active = np.arange(count)
+    for _ in range(MAX_ITERATIONS):
+        if not active.size:
+            break
+        trial = z[active] + step[active]
+        f = _with_prior(log_f, which[active], trial[:, None] + points @ scale[active].swapaxes(1, 2))
+        better = np.isfinite(f).all(axis=1) & (f[:, 0] >= height[active] - 1e-7 * (1 + abs(f[:, 0])))
+
+        back = active[~better]
+        step[back] /= 4
+        reach[back] = np.maximum(np.linalg.norm(step[back], axis=1), 1e-3)
+        scale[back[height[back] == -np.inf]] /= 10  # the stencil may straddle the edge of the domain
+        left = np.linalg.norm(np.linalg.solve(scale[back], step[back, :, None])[..., 0], axis=1)
+        back = back[np.where(height[back] == -np.inf, np.isfinite(f[~better, 0]) & (scale[back, 0, 0] > 1e-6), left > tolerance)]
+
+        on, f = active[better], f[better]
+        z[on], height[on] = trial[better], f[:, 0]
+        f = f - f[:, :1]
+        move, new_scale, settled = _newton(f @ slope, (f @ curvature).reshape(-1, dim, dim), scale[on], tolerance)
+        length = np.maximum(np.linalg.norm(move, axis=1), 1e-300)
+        step[on], scale[on] = move * np.minimum(reach[on] / length, 1)[:, None], new_scale
+        reach[on] *= np.where(length > reach[on], 2, 1)
+        z[on[settled]] += step[on[settled]]
+        active = np.sort(np.concatenate([back, on[~settled]]))
+    return Peaks(z, scale, height)
+
+
+def _newton(
+    gradient: np.ndarray, hessian: np.ndarray, scale: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From derivatives in units of `scale`: a step uphill, the new scale, and whether this is the top."""
+    whiten = np.linalg.inv(scale)
+    bend, axes = np.linalg.eigh(-whiten.swapaxes(1, 2) @ hessian @ whiten)
+    sd = np.maximum(abs(bend), np.maximum(LEAST_PRECISION, 1e-13 * abs(bend).max(axis=1, keepdims=True))) ** -0.5
+    step = (gradient[:, None] @ whiten @ axes)[:, 0] * sd  # in SDs along the axes
+    in_valley = bend < -LEAST_PRECISION
+    step = np.where(in_valley & (abs(step) < 1), np.copysign(1, step), step)
+    root = axes * sd[:, None]
+    new_scale = np.linalg.cholesky(root @ root.swapaxes(1, 2))
+    # Differences taken on a scale far from the right one do not give the curvature closely.
+    rescaled = abs(whiten @ new_scale - np.eye(scale.shape[1])).max(axis=(1, 2)) > 3 * tolerance**0.5
+    return (root @ step[..., None])[..., 0], new_scale, (np.linalg.norm(step, axis=1) < tolerance) & ~rescaled
+
+
+def _rival_starts(
+    log_f: LogFunction, top: Peaks, scatter: np.ndarray, at_scatter: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points that a valley parts from the mode found: the best of the scatter, or its mirror images."""
+    count, dim = top.z.shape
+    everyone = np.arange(count)
+    mirrors = top.z[:, None] * np.unique(np.vstack([1 - 2 * np.eye(dim), -np.ones(dim)]), axis=0)
+    order = np.argsort(-at_scatter, axis=1, kind="stable")[:, : len(scatter) // 2]
+    candidates = np.concatenate([mirrors, scatter[order]], axis=1)
+    f = _with_prior(log_f, everyone, np.concatenate([mirrors, (candidates + top.z[:, None]) / 2], axis=1))
+    at_candidates = np.concatenate([f[:, : mirrors.shape[1]], np.take_along_axis(at_scatter, order, 1)], axis=1)
+    parted = np.where(f[:, mirrors.shape[1] :] < at_candidates - 1e-6, at_candidates, -np.inf)
+    best = np.argsort(-parted, axis=1, kind="stable")[:, :most]
+    owner, rank = np.nonzero(np.take_along_axis(parted, best, 1) > -np.inf)
+    return owner, candidates[owner, best[owner, rank]]
+
+
+def _distinct(peaks: Peaks, members: np.ndarray, most: int) -> list[int]:
+    """One integrand's peaks, heaviest first, without repeats or negligible ones."""
+    mass, kept = peaks.log_mass[members], list[int]()
+    for k in members[np.argsort(-mass, kind="stable")]:
+        apart = all(np.linalg.norm(np.linalg.solve(peaks.scale[j], peaks.z[k] - peaks.z[j])) > 0.3 for j in kept)
+        if not kept or (apart and mass[members == k][0] > mass.max() + NEGLIGIBLE_MODE):
+            kept.append(k)
+    return kept[:most]
+
+
+def find_modes(log_f: LogFunction, count: int, dim: int, most: int, tolerance: float) -> list[tuple[np.ndarray, Placement]]:
+    """Up to `most` modes of each integrand, as groups of integrands that have equally many.
+
+    The search can miss a mode. An integrand without any finite value gets the prior's placement.
+    """
+    everyone = np.arange(count)
+    scatter = 1.5 * ndtri((sobol_cells(dim, 5)[1:] / 32))  # includes 0; the same in every call
+    at_scatter = _with_prior(log_f, everyone, np.broadcast_to(scatter, (count, *scatter.shape)))
+    unit = np.tile(np.eye(dim), (count, 1, 1))
+    peaks = climb(log_f, everyone, scatter[at_scatter.argmax(axis=1)], 0.3 * unit, tolerance)
+    failed = peaks.log_height == -np.inf
+    peaks.z[failed], peaks.scale[failed] = 0, unit[failed]
+
+    owner, starts = _rival_starts(log_f, peaks, scatter, at_scatter, most + 1)
+    rivals = climb(log_f, owner, starts, peaks.scale[owner], tolerance)
+    peaks, owner = Peaks(*map(np.concatenate, zip(peaks, rivals, strict=True))), np.append(everyone, owner)
+    chosen = [[k] for k in everyone]
+    for k in np.unique(owner[count:]):
+        chosen[k] = _distinct(peaks, np.flatnonzero(owner == k), most)
+
+    sizes = np.array([len(each) for each in chosen])
+    groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+    return [(group, Placement(*(each[[chosen[k] for k in group]][:, None] for each in peaks))) for group in groups]
+
+
+def follow_modes(log_f: LogFunction, placement: Placement, variants: int, tolerance: float) -> Placement:
+    """The same modes in nearby variants; `log_f` numbers them ``integrand * variants + variant``."""
+    count, _, modes, dim = placement.centre.shape
+    start = Placement(*(np.repeat(each[:, :1], variants, axis=1) for each in placement))
+    which = np.repeat(np.arange(count * variants), modes)
+    peaks = climb(log_f, which, start.centre.reshape(-1, dim), start.scale.reshape(-1, dim, dim), tolerance)
+    found = Placement(*(new.reshape(old.shape) for new, old in zip(peaks, start, strict=True)))
+    # Where a mode is lost, or jumps, the nodes stay put: any placement is valid, but only a smooth one is precise.
+    shift = np.linalg.solve(start.scale, (found.centre - start.centre)[..., None])[..., 0]
+    stay = ~(np.isfinite(found.log_height) & (np.linalg.norm(shift, axis=-1) < 3)).all(axis=(1, 2))
+    for new, old in zip(found, start, strict=True):
+        new[stay] = old[stay]
+    return found

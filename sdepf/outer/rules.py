@@ -1,0 +1,158 @@
+"""Rules for integrating a function that is shaped roughly like the standard normal density."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from scipy.special import ndtri, roots_hermitenorm
+
+from ..errors import whole_number
+from ..streams import spawn, uniforms
+
+MAX_NODES = 2**22  # per subject
+MAX_NODES_PER_SIDE = 1000
+SCRAMBLES = 16  # at least: with fewer, two standard errors cover well under 95% for one subject
+
+
+def log_normal_density(z: np.ndarray) -> np.ndarray:
+    return -0.5 * (np.einsum("...i,...i->...", z, z) + z.shape[-1] * math.log(2 * math.pi))
+
+
+class Points(NamedTuple):
+    """In each replicate, ``sum(exp(log_weights) * f(u))`` estimates the integral of f(u) du."""
+
+    u: np.ndarray  # (key, replicate, node, dim)
+    log_weights: np.ndarray  # (key, replicate, node)
+
+
+@runtime_checkable
+class OuterRule(Protocol):
+    #: Whether the nodes are drawn at random. If not, the rule's own error is not in the standard error.
+    random: ClassVar[bool]
+    #: How many of the integrand's modes get nodes of their own; with 0 the nodes follow the prior.
+    modes: ClassVar[int]
+
+    def size(self, dim: int) -> int:
+        """The number of nodes in all."""
+
+    def points(self, dim: int, keys: np.ndarray) -> Points:
+        """Nodes for each key. A rule that is not random returns one set, with one replicate."""
+
+
+@dataclass(frozen=True)
+class GaussHermite:
+    """Product quadrature under the prior, with `nodes` per dimension.
+
+    It suits weakly informative data only: on a narrow integrand it can look settled while wrong.
+    """
+
+    nodes: int
+    random: ClassVar[bool] = False
+    modes: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nodes", whole_number("nodes", self.nodes, MAX_NODES_PER_SIDE))
+
+    def size(self, dim: int) -> int:
+        if self.nodes**dim > MAX_NODES:
+            raise ValueError(
+                f"{self} has {self.nodes}^{dim} nodes for {dim} effects; the limit is {MAX_NODES:,}. "
+                "Use fewer nodes per dimension, or sde.outer.Sobol."
+            )
+        return int(self.nodes**dim)
+
+    def points(self, dim: int, keys: np.ndarray) -> Points:
+        x, weights = roots_hermitenorm(self.nodes)
+        index = np.arange(self.size(dim))[:, None] // self.nodes ** np.arange(dim)[::-1] % self.nodes
+        with np.errstate(divide="ignore"):
+            log_weights = (np.log(weights) + x**2 / 2)[index].sum(axis=1)
+        return Points(x[index][None, None], log_weights[None, None])
+
+
+@dataclass(frozen=True)
+class AdaptiveGaussHermite(GaussHermite):
+    """Product quadrature with `nodes` per dimension, centred and scaled at each mode of the integrand."""
+
+    modes: ClassVar[int] = 4
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """The normal approximation at the highest mode: adaptive quadrature with one node."""
+
+    random: ClassVar[bool] = False
+    modes: ClassVar[int] = 1
+
+    def size(self, dim: int) -> int:
+        return 1
+
+    def points(self, dim: int, keys: np.ndarray) -> Points:
+        return GaussHermite(1).points(dim, keys)
+
+
+@dataclass(frozen=True)
+class MonteCarlo:
+    """Independent draws from the prior. Simple, and slow when the data say much about b."""
+
+    nodes: int
+    random: ClassVar[bool] = True
+    modes: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nodes", whole_number("nodes", self.nodes, MAX_NODES, least=2))
+
+    def size(self, dim: int) -> int:
+        return self.nodes
+
+    def points(self, dim: int, keys: np.ndarray) -> Points:
+        u = ndtri(uniforms(spawn(keys, self.nodes, 1, dim)))
+        return Points(u, -log_normal_density(u))
+
+
+@dataclass(frozen=True)
+class Sobol(MonteCarlo):
+    """Importance sampling from Student's t with 4 degrees of freedom at each mode, on Sobol points.
+
+    `nodes` is the number in all. They form 16 to 32 independent scrambles of a power of two, whose spread
+    gives the standard error, so the number is rounded up by at most a sixteenth.
+    """
+
+    modes: ClassVar[int] = 4
+
+    @property
+    def _bits(self) -> int:
+        return max(self.nodes // SCRAMBLES, 1).bit_length() - 1
+
+    def size(self, dim: int) -> int:
+        return -(-self.nodes >> self._bits) << self._bits
+
+    def points(self, dim: int, keys: np.ndarray) -> Points:
+        bits, scrambles = self._bits, self.size(dim) >> self._bits
+        cells, axis = sobol_cells(dim, bits), np.arange(dim)
+        noise = spawn(keys, scrambles, 1 << bits, dim)
+        # Owen's scramble: each digit flips by a coin that belongs to the digits before it.
+        coins, flips = (noise & np.uint64(1)).astype(np.int32), np.zeros(noise.shape, np.int32)
+        for depth in range(bits):
+            flips = flips << 1 | coins[..., (1 << depth) + (cells >> (bits - depth)), axis]
+        p = np.clip(((cells ^ flips) + uniforms(noise)) / (1 << bits), 1e-16, 1 - 1e-16)
+        # The quantile function of this t distribution has a closed form.
+        root = 2 * np.sqrt(p * (1 - p))
+        ratio = np.maximum(np.cos(np.arccos(root) / 3) / root, 1)  # = 1 + u**2 / 4
+        log_density = (math.log(3 / 8) - 2.5 * np.log(ratio)).sum(axis=-1)
+        return Points(np.copysign(2 * np.sqrt(ratio - 1), p - 0.5), -log_density - bits * math.log(2))
+
+
+@functools.lru_cache(maxsize=32)
+def sobol_cells(dim: int, bits: int) -> np.ndarray:
+    """The first 2**bits Sobol points, as the cell that each takes on every axis."""
+    from scipy.stats import qmc  # slow to import
+
+    return (qmc.Sobol(dim, scramble=False).random_base2(bits) * (1 << bits)).astype(np.int32)
+
+
+def check_rule(rule: object) -> OuterRule:
+    if isinstance(rule, type) or not isinstance(rule, OuterRule):
+        raise ValueError(f"The outer rule must be one from sde.outer, such as sde.outer.Sobol(256), not {rule!r}.")
+    return rule

@@ -1,0 +1,217 @@
+"""A model bound to data: the records that the kernels step through, checked against the model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sdepf_kernels import layout
+from sdepf_kernels.layout import DOSE, OBSERVE, PASS, START, Program, Schedule
+
+from .codegen import CompiledProgram, Equations, compile_program
+from .data import Data
+from .errors import DataError, ModelError, listed, suggest
+from .model import Distribution, LogNormal, Model
+from .model.expression import TIME, Expr, evaluate, labels
+from .model.tracing import flatten
+
+MAX_STEPS = 10**7  # per subject
+
+
+class Study:
+    """The records of all subjects, end to end, each subject's beginning with a START at ``t0``.
+
+    Only what can affect an observation is kept. With `observed="missing"` the rows without a DV count as
+    the observations, which lets a design be simulated.
+    """
+
+    def __init__(self, model: Model, data: Data, observed: str = "observation") -> None:
+        if not isinstance(model, Model):
+            raise ModelError(f"The model must be an sde.Model, not {type(model).__name__}.")
+        if not isinstance(data, Data):
+            raise DataError(f"The data must come from sde.read_data(...), not be a {type(data).__name__}.")
+        self.model, self.data, self.ids = model, data, data.subjects
+        self._programs: dict[Any, CompiledProgram] = {}
+
+        rows = data.records
+        subject, time = rows["subject"].to_numpy(), rows["TIME"].to_numpy()
+        kind = np.select([rows["kind"] == observed, rows["kind"] == "dose"], [OBSERVE, DOSE], PASS)
+        self._check_observations(rows[kind == OBSERVE])
+        value = np.where(kind == DOSE, rows["AMT"], rows["DV"])
+        covariates = [self._covariate(name) for name in model.covariates]
+        fields = np.column_stack([time, value, self._dose_targets(rows, kind == DOSE), *covariates])
+
+        starts = np.zeros((len(self.ids), fields.shape[1]))
+        present, first_row = np.unique(subject, return_index=True)
+        starts[present] = fields[first_row]
+        if model.t0 != "first" and model.states:
+            starts[:, layout.TIME] = model.t0
+            self._refuse(
+                rows[time < model.t0],
+                lambda row: f"the record is at time {row.TIME:g}, before t0 = {model.t0:g}, where the initial "
+                'state holds. Give the model an earlier t0, or t0="first" to start at each subject\'s first record.',
+            )
+
+        changes = np.diff(fields[:, layout.COVARIATES :], axis=0, prepend=np.nan).any(axis=1)
+        changes[first_row] = False
+        last = np.full(len(self.ids), -1)
+        np.maximum.at(last, subject[kind == OBSERVE], np.flatnonzero(kind == OBSERVE))
+        kept = ((kind != PASS) | changes) & (np.arange(len(rows)) <= last[subject])
+
+        at = np.searchsorted(subject[kept], np.arange(len(self.ids)))
+        self.first = np.append(at + np.arange(len(at)), kept.sum() + len(at))
+        self.kind = np.insert(kind[kept], at, START)
+        self.records = np.ascontiguousarray(np.insert(fields[kept], at, starts, axis=0))
+        #: Each record's position in the file.
+        self.source = np.insert(rows.index[kept].to_numpy(), at, -1)
+        self.gaps = np.where(self.kind == START, 0, np.diff(self.records[:, layout.TIME], prepend=0))
+        self.dosed = bool((self.kind == DOSE).any())
+
+    def _refuse(self, rows: pd.DataFrame, problem: Callable[[Any], str]) -> None:
+        if len(rows):
+            raise DataError(f"{self.data.where(rows.index[0])}: {problem(rows.iloc[0])}")
+
+    def _check_observations(self, rows: pd.DataFrame) -> None:
+        model, columns = self.model, self.data.columns
+        if rows.empty:
+            raise DataError(
+                f"The table has no observations: {columns['dv']} is missing or ignored on every row. "
+                'Check that dv="..." names the right column.'
+            )
+        if "time" not in columns and (model.states or labels(flatten(model.observation), "time")):
+            known = suggest("TIME", self.data.table.cells.columns, "columns")
+            raise DataError(f'The model needs times, but the table has no TIME. Name it with time="...". {known}')
+        if isinstance(model.observation, LogNormal):
+            self._refuse(
+                rows[rows["DV"] <= 0],
+                lambda row: f"the observation is {row.DV:g}, but LogNormal needs positive values. "
+                "Leave the cell empty if it is missing, or choose sde.Normal.",
+            )
+        compartments = rows[rows["CMT"] != 0]
+        if len(compartments) and columns["cmt"] not in model.covariates:
+            self._refuse(
+                compartments[compartments["CMT"] != compartments["CMT"].iloc[0]],
+                lambda row: f"this observation is of CMT {row.CMT:g} and others are not, but the model observes "
+                f"one thing. Keep one output, or tell them apart in `observe` by np.where(p.{columns['cmt']} == ...).",
+            )
+
+    def _dose_targets(self, rows: pd.DataFrame, is_dose: np.ndarray) -> np.ndarray:
+        known = list(self.model.doses)
+        if self.model.declares_doses and known and not is_dose.any():
+            raise DataError('The model declares doses, but the table has no dose row. Name the amounts with amt="...".')
+        targets = rows["CMT"].map({cmt: k for k, cmt in enumerate(known)}).to_numpy(float)
+        self._refuse(
+            rows[is_dose & np.isnan(targets)],
+            lambda row: f"the dose goes into CMT {row.CMT:g}, which the model does not have (it has "
+            f"{listed(known) or 'none'}). Correct CMT, or say where it goes with the model's `doses`.",
+        )
+        return targets
+
+    def _covariate(self, name: str) -> np.ndarray:
+        """A column in record order. An empty cell takes the subject's last value, or else its next."""
+        table, rows = self.data.table, self.data.records
+        names = list(table.cells.columns)
+        matches = [each for each in names if each == name]
+        if name.isupper() or len(name) > 1:  # p.k, with a column K, is more likely a misspelt parameter
+            matches = matches or [each for each in names if str(each).lower() == name.lower()]
+        if len(matches) > 1:
+            raise DataError(f"The table has {len(matches)} columns named {name!r}. Rename all but one.")
+        if not matches:
+            known = suggest(name, [*self.model.population.declared, *names], "parameters and columns")
+            raise ModelError(
+                f"{name!r} is neither a parameter nor a column of the data ({self.model.covariates[name]})\n"
+                + (f"Write x.{name} for the state." if name in self.model.states else f"Add it to `parameters`. {known}")
+            )
+        values, bad = (each[rows.index] for each in table.numbers(matches[0]))
+        self._refuse(
+            rows[bad],
+            lambda row: f"the model uses the covariate {name}, but it is {table.text(matches[0]).iloc[row.name]!r} "
+            "here. Covariates must be numbers: code a category as columns of 0 and 1.",
+        )
+        subject = rows["subject"].to_numpy()
+        filled = pd.Series(values).groupby(subject).ffill().groupby(subject).bfill().to_numpy()
+        self._refuse(
+            rows[np.isnan(filled)],
+            lambda _: f"the model uses the covariate {name}, but it is missing on all of this subject's rows. "
+            "Fill it in on at least one.",
+        )
+        return filled
+
+    def index(self, subject: Any) -> int:
+        """The position of the subject with this ID, given as text or as a number."""
+        for each in (self.ids, [str(name) for name in self.ids]):
+            for spelling in (subject, str(subject)):
+                if spelling in each:
+                    return each.index(spelling)
+        raise DataError(f"There is no subject {subject!r}. {suggest(subject, self.ids, 'subjects')}")
+
+    def where(self, subject: int, position: int) -> str:
+        """A subject's record, as the user would look for it."""
+        record = self.first[subject] + position
+        return f"{self.data.where(self.source[record])} (time {self.records[record, layout.TIME]:g})"
+
+    def per_subject(self, values: np.ndarray) -> np.ndarray:
+        """Sum values given by record."""
+        return np.add.reduceat(values, self.first[:-1])
+
+    def longest(self, subjects: np.ndarray) -> int:
+        """The most records that any of these subjects has."""
+        return int(np.diff(self.first)[subjects].max())
+
+    @property
+    def typical_gap(self) -> float:
+        gaps = self.gaps[self.gaps > 0]
+        return float(np.median(gaps)) if gaps.size else 1.0
+
+    def schedule(self, dt: float, substeps: int, subjects: np.ndarray) -> Schedule:
+        """Cut each gap into ``ceil(gap / dt) * substeps`` equal steps. Only `subjects` need be in reach."""
+        # The guard keeps a gap such as 0.30000000000000004 from gaining a step.
+        steps = np.ceil(self.gaps / dt * (1 - 1e-9)) * substeps * bool(self.model.states)
+        totals = self.per_subject(steps)[subjects]
+        if totals.max(initial=0) > MAX_STEPS:
+            raise ValueError(
+                f"Subject {self.ids[subjects[totals.argmax()]]} would need {totals.max():.3g} steps of "
+                f"{dt / substeps:g}; the limit is {MAX_STEPS:,}. Choose a longer dt, in the units of the data's "
+                "time, and check that t0 is near the first record."
+            )
+        return Schedule(self.first, self.kind, np.minimum(steps, MAX_STEPS).astype(np.int64), self.records)
+
+    def program(self, write: Callable[[Model, str], Equations], scheme: str) -> Program:
+        """The compiled form of ``write(model, scheme)``."""
+        if (write, scheme) not in self._programs:
+            self._programs[write, scheme] = compile_program(write(self.model, scheme), self.dosed)
+        return self._programs[write, scheme].load()
+
+    def symbols(self, parameters: np.ndarray, records: np.ndarray) -> dict[Expr, Any]:
+        """Values for `evaluate`: parameters (..., declared) and the time and covariates of `records`."""
+        fields = self.records[records]
+        return {
+            TIME: fields[..., layout.TIME],
+            **{Expr("parameter", label=j): parameters[..., j] for j in range(parameters.shape[-1])},
+            **{Expr("covariate", label=j): fields[..., layout.COVARIATES + j] for j in range(len(self.model.covariates))},
+        }
+
+    def theta(self, given: Mapping[str, float] | None) -> np.ndarray:
+        """The checked parameter vector. An SD that is negative whatever the path is an error."""
+        model = self.model
+        theta = model.population.vector(given)
+        spreads = [("the observation", model.observation, OBSERVE)] + [
+            (f"the initial {name}", each, START)
+            for name, each in zip(model.states, model.initial, strict=True)
+            if isinstance(each, Distribution)
+        ]
+        for what, distribution, kind in spreads:
+            records = np.flatnonzero(self.kind == kind)
+            if labels([distribution.sd], "state"):
+                continue
+            sd = np.broadcast_to(evaluate(distribution.sd, self.symbols(theta, records)), records.shape)
+            if not (sd >= 0).all():
+                worst = int(np.argmin(sd >= 0))
+                subject = self.ids[np.searchsorted(self.first, records[worst], "right") - 1]
+                causes = [f"{model.population.names[j]!r} = {theta[j]:g}" for j in labels([distribution.sd], "parameter")]
+                raise ModelError(
+                    f"The SD of {what} is {sd[worst]:g} for subject {subject}, but an SD cannot be negative. "
+                    f"Change {listed(causes) or 'its formula'}; sde.positive(...) keeps a parameter above 0."
+                )
+        return theta

@@ -1,0 +1,120 @@
+"""The reference models, and their exact answers (computed without simulation, independently of sdepf)."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import sdepf as sde
+
+DATA = Path(__file__).parent / "data"
+EXACT = json.loads((DATA / "exact_fits.json").read_text())
+
+
+def soybean():
+    return sde.Model(
+        states=["X"],
+        drift=lambda x, p, t: {"X": p.r * x.X * np.log(p.K / x.X)},
+        diffusion=lambda x, p, t: {"X": p.s * x.X},
+        initial=lambda p: {"X": p.x0},
+        observe=lambda x, p, t: sde.LogNormal(np.log(x.X), p.a),
+        parameters=_positive(r=0.0328, K=40.3, x0=0.084, s=0.0465, a=0.171),
+        effects={"r": sde.Effect(0.0675), "x0": sde.Effect(0.41)},
+        t0=14,
+    )
+
+
+def ovary():
+    def observe(x, p, t):
+        return sde.Normal(p.b0 + p.b1 * np.sin(2 * np.pi * t) + p.b2 * np.cos(2 * np.pi * t) + x.U, p.a)
+
+    return sde.Model(
+        states=["U"],
+        drift=lambda x, p, t: {"U": -p.rate * x.U},
+        diffusion=lambda x, p, t: {"U": p.s},
+        initial=lambda p: {"U": sde.Normal(0, p.s / np.sqrt(2 * p.rate))},
+        observe=observe,
+        parameters={"b0": sde.real(12.1), "b1": sde.real(-2.92), "b2": sde.real(-0.834)}
+        | _positive(rate=4.76, s=10.4, a=1.74),
+        effects={"b0": sde.Effect(2.38)},
+        t0="first",
+    )
+
+
+def theophylline():
+    return sde.Model(
+        states=["A", "C"],
+        drift=lambda x, p, t: {"A": -p.ka * x.A, "C": (p.ka * x.A - p.CL * x.C) / p.V},
+        diffusion=lambda x, p, t: {"C": p.s},
+        observe=lambda x, p, t: sde.Normal(x.C, p.a),
+        parameters=_positive(ka=1.5, CL=2.8, V=32, s=0.2, a=0.6),
+        effects={"ka": sde.Effect(0.6), "CL": sde.Effect(0.25), "V": sde.Effect(0.15)},
+    )
+
+
+def orange():
+    return sde.Model(
+        states=["X"],
+        drift=lambda x, p, t: {"X": x.X * (1 - x.X / p.Asym) / p.scal},
+        initial=lambda p: {"X": p.Asym / (1 + np.exp(p.xmid / p.scal))},
+        observe=lambda x, p, t: sde.Normal(x.X, p.a),
+        parameters={"Asym": sde.real(192), "xmid": sde.real(728)} | _positive(scal=348, a=7.8),
+        effects={"Asym": sde.Effect(31.6)},
+    )
+
+
+def logistic(**effects):
+    return sde.Model(
+        states=["X"],
+        drift=lambda x, p, t: {"X": p.r * x.X * (1 - x.X / p.K)},
+        diffusion=lambda x, p, t: {"X": p.s * x.X},
+        initial=lambda p: {"X": 0.5},
+        observe=lambda x, p, t: sde.Normal(x.X, p.a),
+        parameters=_positive(r=0.8, K=10, s=0.15, a=0.4),
+        effects={name: sde.Effect(sd) for name, sd in effects.items()},
+    )
+
+
+def pk(dose=320, **effects):
+    """One compartment with a wandering clearance. With ``dose=0`` the dose comes from the data."""
+    return sde.Model(
+        states=["A", "C", "Z"],
+        drift=lambda x, p, t: {
+            "A": -p.ka * x.A,
+            "C": (p.ka * x.A - p.CL * np.exp(x.Z) * x.C) / p.V,
+            "Z": -p.rate * x.Z,
+        },
+        diffusion=lambda x, p, t: {"Z": p.s},
+        initial=lambda p: {"A": dose},
+        observe=lambda x, p, t: sde.Normal(x.C, p.a),
+        parameters=_positive(ka=1.5, CL=2.8, V=32, rate=0.5, s=0.3, a=0.5),
+        effects={name: sde.Effect(sd) for name, sd in effects.items()},
+    )
+
+
+def _positive(**starts):
+    return {name: sde.positive(value) for name, value in starts.items()}
+
+
+CASES = {
+    "soybean_gompertz": (soybean, sde.datasets.soybean),
+    "ovary_ou_noise": (ovary, sde.datasets.ovary),
+    "theoph": (theophylline, sde.datasets.theophylline),
+    "orange_logistic": (orange, sde.datasets.orange),
+}
+
+
+def case(name):
+    return tuple(make() for make in CASES[name])
+
+
+def exact(name, field):
+    """A Series from the exact fit, under the names that the models above use."""
+    effect = {"ovary_ou_noise": "omega_b0", "orange_logistic": "omega_Asym"}.get(name)
+    return pd.Series(EXACT[name][field]).rename({"omega": effect})
+
+
+def exact_by_subject(name):
+    """At the starting values of the models above."""
+    return pd.Series(EXACT[name]["at"][0]["by_subject"])
