@@ -22,11 +22,11 @@ MAX_STEPS = 10**7  # per subject
 class Study:
     """The records of all subjects, end to end, each subject's beginning with a START at ``t0``.
 
-    Only what can affect an observation is kept. With `observed="missing"` the rows without a DV count as
-    the observations, which lets a design be simulated.
+    Only what can affect an observation is kept. Unless the observations are to be `scored`, their
+    values do not matter, and a table without any counts as a design whose empty cells are to be filled.
     """
 
-    def __init__(self, model: Model, data: Data, observed: str = "observation") -> None:
+    def __init__(self, model: Model, data: Data, scored: bool = True) -> None:
         if not isinstance(model, Model):
             raise ModelError(f"The model must be an sde.Model, not {type(model).__name__}.")
         if not isinstance(data, Data):
@@ -36,8 +36,9 @@ class Study:
 
         rows = data.records
         subject, time = rows["subject"].to_numpy(), rows["TIME"].to_numpy()
+        observed = "observation" if scored or (rows["kind"] == "observation").any() else "missing"
         kind = np.select([rows["kind"] == observed, rows["kind"] == "dose"], [OBSERVE, DOSE], PASS)
-        self._check_observations(rows[kind == OBSERVE])
+        self._check_observations(rows[kind == OBSERVE], scored)
         value = np.where(kind == DOSE, rows["AMT"], rows["DV"])
         covariates = [self._covariate(name) for name in model.covariates]
         fields = np.column_stack([time, value, self._dose_targets(rows, kind == DOSE), *covariates])
@@ -65,6 +66,8 @@ class Study:
         self.records = np.ascontiguousarray(np.insert(fields[kept], at, starts, axis=0))
         #: Each record's position in the file.
         self.source = np.insert(rows.index[kept].to_numpy(), at, -1)
+        #: Each record's subject.
+        self.owners = np.repeat(np.arange(len(self.ids)), np.diff(self.first))
         self.gaps = np.where(self.kind == START, 0, np.diff(self.records[:, layout.TIME], prepend=0))
         self.dosed = bool((self.kind == DOSE).any())
 
@@ -72,7 +75,7 @@ class Study:
         if len(rows):
             raise DataError(f"{self.data.where(rows.index[0])}: {problem(rows.iloc[0])}")
 
-    def _check_observations(self, rows: pd.DataFrame) -> None:
+    def _check_observations(self, rows: pd.DataFrame, scored: bool) -> None:
         model, columns = self.model, self.data.columns
         if rows.empty:
             raise DataError(
@@ -82,7 +85,7 @@ class Study:
         if "time" not in columns and (model.states or labels(flatten(model.observation), "time")):
             known = suggest("TIME", self.data.table.cells.columns, "columns")
             raise DataError(f'The model needs times, but the table has no TIME. Name it with time="...". {known}')
-        if isinstance(model.observation, LogNormal):
+        if scored and isinstance(model.observation, LogNormal):
             self._refuse(
                 rows[rows["DV"] <= 0],
                 lambda row: f"the observation is {row.DV:g}, but LogNormal needs positive values. "
@@ -208,7 +211,7 @@ class Study:
             sd = np.broadcast_to(evaluate(distribution.sd, self.symbols(theta, records)), records.shape)
             if not (sd >= 0).all():
                 worst = int(np.argmin(sd >= 0))
-                subject = self.ids[np.searchsorted(self.first, records[worst], "right") - 1]
+                subject = self.ids[self.owners[records[worst]]]
                 causes = [f"{model.population.names[j]!r} = {theta[j]:g}" for j in labels([distribution.sd], "parameter")]
                 raise ModelError(
                     f"The SD of {what} is {sd[worst]:g} for subject {subject}, but an SD cannot be negative. "

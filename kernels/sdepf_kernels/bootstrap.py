@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import Floats, Integers, helper, kernel
-from .layout import LANES, OBSERVE, STRIDE, Program, Schedule
+from .layout import LANES, OBSERVE, Program, Schedule
 from .maths import INF
-from .noise import STREAM_WORDS, assign_stream, uniform
-from .tiles import noise_buffers, padded, reach
+from .noise import assign_stream, uniform
+from .tiles import Workspace, padded, reach
 from .weights import multiply, normalise, systematic
 
 
@@ -20,6 +20,21 @@ class FilterOutput(NamedTuple):
     failed_at: Integers  # position of the record at which all weights vanished, if they did
     progress: Floats  # (filter, position, 2): log-likelihood increment and effective sample size
     cloud: Floats  # (filter, position, state, draw): an unweighted sample of the filtered states
+
+
+class FilterMemory(NamedTuple):
+    """One thread's memory beyond its tiles, by lane."""
+
+    log_weights: Floats
+    weights: Floats
+    spare: Floats
+    chosen: Integers
+    history: Integers  # (position, lane): each particle's parent; one position unless paths are traced
+
+
+def filter_memory(lanes: int, positions: int) -> FilterMemory:
+    lanes = -(-lanes // LANES) * LANES
+    return FilterMemory(*np.zeros((3, lanes)), np.zeros(lanes, np.uint32), np.zeros((positions, lanes), np.uint32))
 
 
 @helper
@@ -49,21 +64,17 @@ def _copy_ancestors(tiles: Floats, states: int, ancestors: Integers, spare: Floa
 
 
 @helper
-def _sample_cloud(tiles: Floats, weights: Floats, offset: int, u: float, cloud: Floats) -> None:
-    chosen = np.zeros(cloud.shape[1], np.uint32)
-    systematic(weights, u, offset, chosen)
+def _copy_cloud(tiles: Floats, chosen: Integers, cloud: Floats) -> None:
     for state in range(cloud.shape[0]):
-        for j in range(chosen.size):
+        for j in range(cloud.shape[1]):
             cloud[state, j] = tiles[chosen[j] // LANES, state, chosen[j] % LANES]
 
 
 @helper
-def _trace_back(history: Integers, weights: Floats, offset: int, u: float, lineage: Integers) -> None:
-    """Draw paths by their final weights and write down their ancestors."""
-    chosen = np.zeros(lineage.shape[1], np.uint32)
-    systematic(weights, u, offset, chosen)
+def _trace_back(history: Integers, chosen: Integers, offset: int, lineage: Integers) -> None:
+    """Write down the ancestors of the particles chosen at the last record."""
     for position in range(history.shape[0] - 1, -1, -1):
-        for j in range(chosen.size):
+        for j in range(lineage.shape[1]):
             chosen[j] = history[position, chosen[j]]
             lineage[position, j] = chosen[j] - offset
 
@@ -79,6 +90,8 @@ def run_filters(
     particles: int,
     resample_below: float,
     lineage: Integers,
+    work: Workspace,
+    memory: FilterMemory,
     out: FilterOutput,
     stop: Integers,
 ) -> None:
@@ -87,23 +100,14 @@ def run_filters(
     The nodes of a block belong to one subject, whose last record is an observation. Unless it is empty,
     ``lineage[node, position, path]`` receives which particle each of a sample of paths was at each record.
     """
-    widest = 0
-    for b in range(blocks.size - 1):
-        widest = max(widest, (blocks[b + 1] - blocks[b]) * particles)
-    tile_count = (widest + LANES - 1) // LANES
-    tiles = np.zeros((tile_count, program.rows, STRIDE))
-    streams = np.zeros((tile_count, STREAM_WORDS), np.uint32)
-    generator, noise = noise_buffers(program)
-    log_weights, weights = np.zeros(tile_count * LANES), np.zeros(tile_count * LANES)
-    spare = np.zeros(tile_count * LANES)
+    tiles, (log_weights, weights, spare, chosen, history) = work.tiles, memory
     tracing = lineage.size > 0
-    history = np.zeros((lineage.shape[1] if tracing else 1, widest), np.uint32)
 
     for b in range(blocks.size - 1):
         first, end = blocks[b], blocks[b + 1]
         subject, lanes = subjects[first], (end - first) * particles
         records = schedule.first[subject + 1] - schedule.first[subject]
-        _load(tiles, streams, program.states, parameters[first:end], keys[first:end], particles)
+        _load(tiles, work.streams, program.states, parameters[first:end], keys[first:end], particles)
         for i in range(lanes):
             log_weights[i] = 0.0
 
@@ -111,8 +115,7 @@ def run_filters(
             observed = schedule.kind[schedule.first[subject] + position] == OBSERVE
             for begin in range(0, lanes, LANES):
                 tile, width = tiles[begin // LANES], padded(lanes - begin)
-                stream = streams[begin // LANES]
-                reach(program, schedule, subject, position, tile, stream, generator, noise, width, stop)
+                reach(program, schedule, subject, position, work, begin // LANES, width, stop)
                 if observed:
                     multiply(log_weights[begin : begin + width], tile[program.states + program.parameters])
             if stop[0]:
@@ -138,10 +141,12 @@ def run_filters(
                 u = uniform(keys[node], position)
                 if out.progress.size:
                     out.progress[node, position, 0], out.progress[node, position, 1] = increment, ess
-                    _sample_cloud(tiles, w, offset, u, out.cloud[node, position])
+                    systematic(w, u, offset, chosen[: out.cloud.shape[3]])
+                    _copy_cloud(tiles, chosen, out.cloud[node, position])
                 if position == records - 1:
                     if tracing:
-                        _trace_back(history[:records], w, offset, u, lineage[node])
+                        systematic(w, u, offset, chosen[: lineage.shape[2]])
+                        _trace_back(history[:records], chosen, offset, lineage[node])
                 elif ess < resample_below * particles:
                     systematic(w, u, offset, ancestors[offset : offset + particles])
                     for i in range(particles):

@@ -11,7 +11,8 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 # Never "nnan" or "ninf": a lost particle (NaN) and a zero weight (-inf) must keep their meaning.
-OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+# Kernels allocate nothing, and compile faster without Numba's reference counting (_nrt).
+OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 
 # Numba's cache does not notice a changed callee, so every cache key includes all of the kernels.
 DIGEST = hashlib.sha256(

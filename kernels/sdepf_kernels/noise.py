@@ -23,18 +23,18 @@ GENERATOR_WORDS = 4 * LANES
 
 
 @inline
-def _hash64(key: int, counter: int) -> np.uint64:
+def _hash64(key: int, counter: np.uint64) -> np.uint64:
     """Output number `counter` of SplitMix64."""
-    v = U64(key) + U64(counter) * U64(0x9E3779B97F4A7C15)
+    v = U64(key) + counter * U64(0x9E3779B97F4A7C15)
     v = (v ^ (v >> U64(30))) * U64(0xBF58476D1CE4E5B9)
     v = (v ^ (v >> U64(27))) * U64(0x94D049BB133111EB)
     return v ^ (v >> U64(31))
 
 
 @inline
-def _hash32(word: int, particle: int, spacing: int, offset: int) -> np.uint32:
+def _hash32(word: int, particle: int, spacing: np.uint32, offset: int) -> np.uint32:
     """MurmurHash3's finaliser of ``word + particle * spacing + offset``."""
-    v = U32(word + U32(particle * U32(spacing)) + U32(offset))
+    v = U32(word + U32(particle * spacing) + U32(offset))
     v = U32(U32(v ^ U32(v >> U32(16))) * U32(0x85EBCA6B))
     v = U32(U32(v ^ U32(v >> U32(13))) * U32(0xC2B2AE35))
     return U32(v ^ U32(v >> U32(16)))
@@ -43,13 +43,13 @@ def _hash32(word: int, particle: int, spacing: int, offset: int) -> np.uint32:
 @inline
 def uniform(key: int, position: int) -> float:
     """A filter's one uniform draw at a record, strictly between 0 and 1."""
-    return (float(_hash64(key, position + 3) >> U64(12)) + 0.5) * 2.0**-52
+    return (float(_hash64(key, U64(position + 3)) >> U64(12)) + 0.5) * 2.0**-52
 
 
 @inline
 def assign_stream(streams: Integers, lane: int, key: int, particle: int) -> None:
     """Make a lane draw the noise of one particle of the filter with this key."""
-    low, high = _hash64(key, 1), _hash64(key, 2)
+    low, high = _hash64(key, U64(1)), _hash64(key, U64(2))
     streams[lane], streams[lane + LANES] = U32(low), U32(low >> U64(32))
     streams[lane + 2 * LANES], streams[lane + 3 * LANES] = U32(high), U32(high >> U64(32))
     streams[lane + PARTICLE] = particle
@@ -60,23 +60,23 @@ def seed(generator: Integers, streams: Integers, position: int, lanes: int) -> N
     """Start each lane's generator for the record at `position` in its subject."""
     for i in range(min(lanes, LANES)):
         particle = streams[i + PARTICLE]
-        generator[i] = _hash32(streams[i], particle, 0x9E3779B1, position * 0x2545F491)
-        generator[i + LANES] = _hash32(streams[i + LANES], particle, 0x7FEB352D, position * 0x61C88647)
-        generator[i + 2 * LANES] = _hash32(streams[i + 2 * LANES], particle, 0x846CA68B, position * 0x27D4EB2F)
-        generator[i + 3 * LANES] = _hash32(streams[i + 3 * LANES], particle, 0x165667B1, position * 0xD3A2646D)
+        generator[i] = _hash32(streams[i], particle, U32(0x9E3779B1), position * 0x2545F491)
+        generator[i + LANES] = _hash32(streams[i + LANES], particle, U32(0x7FEB352D), position * 0x61C88647)
+        generator[i + 2 * LANES] = _hash32(streams[i + 2 * LANES], particle, U32(0x846CA68B), position * 0x27D4EB2F)
+        generator[i + 3 * LANES] = _hash32(streams[i + 3 * LANES], particle, U32(0x165667B1), position * 0xD3A2646D)
 
 
 @inline
-def _rotate(v: np.uint32, by: int) -> np.uint32:
-    return U32(U32(v << U32(by)) | U32(v >> U32(32 - by)))
+def _rotate(v: np.uint32, by: np.uint32) -> np.uint32:
+    return U32(U32(v << by) | U32(v >> U32(32 - by)))
 
 
 @inline
 def _next_word(a: np.uint32, b: np.uint32, c: np.uint32, d: np.uint32) -> tuple[np.uint32, ...]:
     """One step of xoshiro128++: the output, then the new state."""
     ac, bd = U32(a ^ c), U32(b ^ d)
-    word = U32(_rotate(U32(a + d), 7) + a)
-    return word, U32(a ^ bd), U32(b ^ ac), U32(ac ^ U32(b << U32(9))), _rotate(bd, 11)
+    word = U32(_rotate(U32(a + d), U32(7)) + a)
+    return word, U32(a ^ bd), U32(b ^ ac), U32(ac ^ U32(b << U32(9))), _rotate(bd, U32(11))
 
 
 @inline

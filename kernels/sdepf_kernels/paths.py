@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import Floats, Integers, kernel
-from .layout import LANES, OBSERVE, STRIDE, Program, Schedule
+from .jit import Floats, Integers, inline, kernel
+from .layout import LANES, OBSERVE, Program, Schedule
 from .maths import INF
-from .noise import PARTICLE, STREAM_WORDS, assign_stream
-from .tiles import noise_buffers, padded, reach
+from .noise import PARTICLE, assign_stream
+from .tiles import Workspace, padded, reach
 
 
 class PathOutput(NamedTuple):
@@ -21,6 +21,23 @@ class PathOutput(NamedTuple):
     log_density: Floats  # of all the observations; NaN if the path was lost; must start at 0
     failed_at: Integers  # position of the record at which the density stopped being finite, if it did
     trace: Floats  # optional (row, position, state): the states at each observation, then its log-density
+
+
+@inline
+def _next_row(node: int, variant: int, path: int, variants: int, paths: int) -> tuple[int, int, int]:
+    if path + 1 < paths:
+        return node, variant, path + 1
+    return (node, variant + 1, 0) if variant + 1 < variants else (node + 1, 0, 0)
+
+
+@inline
+def _take_up(ancestors: Integers, variants: int, first_row: int, particles: Integers) -> None:
+    """Give each lane the particle that its path follows next; `ancestors` is (node, path)."""
+    paths = ancestors.shape[1]
+    node, variant, path = first_row // (variants * paths), first_row // paths % variants, first_row % paths
+    for i in range(particles.size):
+        particles[i] = ancestors[node, path]
+        node, variant, path = _next_row(node, variant, path, variants, paths)
 
 
 @kernel
@@ -32,6 +49,7 @@ def run_paths(
     parameters: Floats,
     keys: Integers,
     lineage: Integers,
+    work: Workspace,
     out: PathOutput,
     stop: Integers,
 ) -> None:
@@ -41,33 +59,25 @@ def run_paths(
     filter ``keys[node]``. If `lineage` has no positions, path j is particle j throughout.
     """
     variants, paths = parameters.shape[1], lineage.shape[2]
-    tile, streams = np.zeros((program.rows, STRIDE)), np.zeros(STREAM_WORDS, np.uint32)
-    generator, noise = noise_buffers(program)
-    node_of, path_of = np.zeros(LANES, np.uint32), np.zeros(LANES, np.uint32)
+    tile, streams = work.tiles[0], work.streams[0]
     density = tile[program.states + program.parameters]
 
     for b in range(blocks.size - 1):
         subject, end = subjects[blocks[b]], blocks[b + 1] * variants * paths
-        node, variant, path = blocks[b], 0, 0
+        node, variant, path = blocks[b], np.int64(0), np.int64(0)
         for begin in range(node * variants * paths, end, LANES):
             lanes = min(end - begin, LANES)
             for i in range(lanes):
-                node_of[i], path_of[i] = node, path
                 for p in range(program.parameters):
                     tile[program.states + p, i] = parameters[node, variant, p]
                 assign_stream(streams, i, keys[node], path)
-                path += 1
-                if path == paths:
-                    variant, path = variant + 1, 0
-                    if variant == variants:
-                        node, variant = node + 1, 0
+                node, variant, path = _next_row(node, variant, path, variants, paths)
 
             total, failed_at = out.log_density[begin:], out.failed_at[begin:]
             for position in range(schedule.first[subject + 1] - schedule.first[subject]):
                 if lineage.size:
-                    for i in range(lanes):
-                        streams[PARTICLE + i] = lineage[node_of[i], position, path_of[i]]
-                reach(program, schedule, subject, position, tile, streams, generator, noise, padded(lanes), stop)
+                    _take_up(lineage[:, position], variants, begin, streams[PARTICLE : PARTICLE + lanes])
+                reach(program, schedule, subject, position, work, np.int64(0), padded(lanes), stop)
                 if stop[0]:
                     return
                 if schedule.kind[schedule.first[subject] + position] != OBSERVE:

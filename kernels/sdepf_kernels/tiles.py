@@ -1,10 +1,13 @@
 """Moving one tile of particles from record to record. Filters, replays and simulations all use this."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from .jit import Floats, Integers, call, helper, inline
-from .layout import DOSE, LANES, OBSERVE, START, TIME, VECTOR, Program, Schedule
-from .noise import GENERATOR_WORDS, draw, seed
+from .layout import DOSE, LANES, OBSERVE, START, STRIDE, TIME, VECTOR, Program, Schedule
+from .noise import GENERATOR_WORDS, STREAM_WORDS, draw, seed
 
 
 @inline
@@ -13,11 +16,29 @@ def padded(lanes: int) -> int:
     return min((lanes + VECTOR - 1) // VECTOR * VECTOR, LANES)
 
 
-@helper
-def noise_buffers(program: Program) -> tuple[Integers, Floats]:
-    """Room for a tile's generators, and for the noise of two steps."""
-    rows = max(program.start_noises, program.step_noises, 1)
-    return np.zeros(GENERATOR_WORDS, np.uint32), np.zeros((2, rows, LANES), np.float32)
+class Workspace(NamedTuple):
+    """One thread's memory, allocated before a kernel is called."""
+
+    tiles: Floats  # (tile, row, lane)
+    streams: Integers  # (tile, word)
+    generator: Integers
+    noise: Floats  # (2, Wiener process, lane): normals come in pairs, so two steps are drawn at once
+
+
+def workspace(program: Program, lanes: int) -> Workspace:
+    tiles, noises = -(-lanes // LANES), max(program.start_noises, program.step_noises, 1)
+    return Workspace(
+        _aligned((tiles, program.rows, STRIDE), np.float64),
+        _aligned((tiles, STREAM_WORDS), np.uint32),
+        _aligned((GENERATOR_WORDS,), np.uint32),
+        _aligned((2, noises, LANES), np.float32),
+    )
+
+
+def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that begin on a cache line, so that no vector straddles two."""
+    memory: np.ndarray = np.zeros(math.prod(shape) + 16, dtype)
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][: math.prod(shape)].reshape(shape)
 
 
 @helper
@@ -26,19 +47,18 @@ def reach(
     schedule: Schedule,
     subject: int,
     position: int,
-    tile: Floats,
-    streams: Integers,
-    generator: Integers,
-    noise: Floats,
+    work: Workspace,
+    which_tile: int,
     lanes: int,
     stop: Integers,
 ) -> None:
     """Step a tile up to a subject's record and apply it. Returns early once `stop[0]` is set."""
     index = schedule.first[subject] + position
     kind, record, steps = schedule.kind[index], schedule.records[index], schedule.steps[index]
+    tile, generator, noise = work.tiles[which_tile], work.generator, work.noise
     noises = program.start_noises if kind == START else program.step_noises
     if noises:
-        seed(generator, streams, position, lanes)
+        seed(generator, work.streams[which_tile], position, lanes)
     if kind == START:
         for w in range(noises):
             draw(generator, noise[0, w], noise[1, w], lanes)

@@ -2,6 +2,6 @@
 
 from .compiler import CompiledProgram, compile_program
 from .equations import SCHEMES, Equations, particle_equations
-from .moments import moment_equations
+from .moments import forecast_equations, moment_equations
 
-__all__ = ["SCHEMES", "CompiledProgram", "Equations", "compile_program", "moment_equations", "particle_equations"]
+__all__ = ["SCHEMES", "CompiledProgram", "Equations", "compile_program", "forecast_equations", "moment_equations", "particle_equations"]

@@ -8,6 +8,7 @@ zeros of A and of the covariance out of the compiled code.
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,3 +85,9 @@ def moment_equations(model: Model, scheme: str) -> Equations:
         log_density=where(all_finite(x) & (seen.sd >= 0), log_density, math.nan),
         parameters=particle.parameters,
     )
+
+
+def forecast_equations(model: Model, scheme: str) -> Equations:
+    """The same moments with nothing observed."""
+    equations = moment_equations(model, scheme)
+    return replace(equations, observe=symbols("state", len(equations.start)), log_density=ZERO)

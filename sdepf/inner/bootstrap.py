@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdepf_kernels.bootstrap import FilterOutput, run_filters
+from sdepf_kernels.bootstrap import FilterOutput, filter_memory, run_filters
 from sdepf_kernels.paths import run_paths
+from sdepf_kernels.tiles import workspace
 
 from ..codegen import particle_equations
 from ..errors import is_number, whole_number
@@ -117,11 +118,12 @@ class Bootstrap:
             lineage = np.zeros((len(keys), positions, paths), np.uint32)
             share = FilterOutput(*(each[part] for each in out))
             first = np.ascontiguousarray(parameters[:, 0])
-            threshold = float(self.resample_below)
-            run_filters(program, schedule, blocks, subjects, first, keys, particles, threshold, lineage, share, stop)
+            threshold, widest = float(self.resample_below), int(np.diff(blocks).max(initial=1)) * particles
+            work, memory = workspace(program, widest), filter_memory(widest, positions if paths else 1)
+            run_filters(program, schedule, blocks, subjects, first, keys, particles, threshold, lineage, work, memory, share, stop)
             if paths:
                 replay = path_output(program, len(keys) * variants * paths)
-                run_paths(program, schedule, blocks, subjects, parameters, keys, lineage, replay, stop)
+                run_paths(program, schedule, blocks, subjects, parameters, keys, lineage, work, replay, stop)
                 along = replay.log_density.reshape(-1, variants, paths)
                 with np.errstate(invalid="ignore"):
                     change = along - along[:, :1]

@@ -4,6 +4,7 @@ import numpy as np
 
 from sdepf_kernels.layout import Program, Schedule
 from sdepf_kernels.paths import PathOutput, run_paths
+from sdepf_kernels.tiles import workspace
 
 from ..study import Study
 from .protocol import Nodes, Runs
@@ -27,7 +28,7 @@ def follow_paths(
 
     def task(part: slice, blocks: np.ndarray, stop: np.ndarray) -> None:
         share = PathOutput(*(each[part.start * variants : part.stop * variants] for each in out))
-        run_paths(program, schedule, blocks, *(each[part] for each in nodes), own_noise, share, stop)
+        run_paths(program, schedule, blocks, *(each[part] for each in nodes), own_noise, workspace(program, 1), share, stop)
 
     work = study.per_subject(schedule.steps + RECORD_WORK)[nodes.subjects] * variants
     run_blocks(task, nodes.subjects, variants, work, threads)

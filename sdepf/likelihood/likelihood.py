@@ -85,10 +85,10 @@ class Likelihood:
             everyone, previous, inner = everyone[~done], value[~done], replace(inner, substeps=2 * inner.substeps)
         return groups
 
-    def evaluate(self, plan: list[Group], theta: np.ndarray, seed: int) -> Marginal:
+    def evaluate(self, plan: list[Group], theta: np.ndarray, seed: int, effort: int = 1) -> Marginal:
         """`marginal`, for a checked θ and with the settings given."""
-        placed = [each for group in plan for each in self.nesting.place(group, theta[None])]
-        outcomes = self.nesting.integrate(placed, theta[None], named_keys(seed, "marginal", self.study.ids))
+        placed = self.nesting.place(plan, theta[None])
+        outcomes = self.nesting.integrate(placed, theta[None], named_keys(seed, "marginal", self.study.ids), effort)
         quadrature = ["the quadrature"] if self.nesting.dim and not plan[0].outer.random else []
         return collect(self.study, theta, outcomes, self._inner_omissions() + quadrature, seed)
 

@@ -78,8 +78,11 @@ class Nesting:
 
         return log_f
 
-    def place(self, group: Group, thetas: np.ndarray) -> list[Group]:
+    def place(self, groups: list[Group], thetas: np.ndarray) -> list[Group]:
         """Find where the nodes go. The pilot only places them, so its error costs variance, not bias."""
+        return [placed for group in groups for placed in self._place(group, thetas)]
+
+    def _place(self, group: Group, thetas: np.ndarray) -> list[Group]:
         subjects, pilot, outer = group.subjects, group.inner.pilot(), group.outer
         if not (self.dim and outer.modes):
             return [replace(group, placement=Placement.prior(len(subjects), len(thetas), self.dim))]
@@ -92,17 +95,21 @@ class Nesting:
             ]
         return [replace(group, subjects=subjects[which], placement=placement) for which, placement in found]
 
-    def integrate(self, groups: list[Group], thetas: np.ndarray, keys: np.ndarray) -> Iterator[Outcome]:
-        """Integrate placed groups, some subjects at a time. `keys` has a stream for every subject."""
+    def integrate(self, groups: list[Group], thetas: np.ndarray, keys: np.ndarray, effort: int = 1) -> Iterator[Outcome]:
+        """Integrate placed groups, some subjects at a time, with `effort` times the usual replicates.
+
+        `keys` has a stream for every subject of the study.
+        """
         for group in groups:
             assert group.placement is not None
             particles = group.inner.particle_count(self.study, thetas)
-            nodes = group.outer.size(self.dim) * replicates_needed(group.outer, self.dim, particles > 0)
-            size = max(CHUNK // (nodes * group.placement.modes * len(thetas)), 1)
+            repeats = replicates_needed(group.outer, self.dim, particles > 0)
+            repeats *= effort if particles or group.outer.random else 1
+            size = max(CHUNK // (group.outer.size(self.dim) * repeats * group.placement.modes * len(thetas)), 1)
             for begin in range(0, len(group.subjects), size):
-                yield self._integrate(group.take(slice(begin, begin + size)), thetas, keys, particles)
+                yield self._integrate(group.take(slice(begin, begin + size)), thetas, keys, particles, repeats)
 
-    def _integrate(self, group: Group, thetas: np.ndarray, keys: np.ndarray, particles: int) -> Outcome:
+    def _integrate(self, group: Group, thetas: np.ndarray, keys: np.ndarray, particles: int, repeats: int) -> Outcome:
         assert group.placement is not None
         lost, failed_at, cost = np.zeros((3, len(group.subjects)), np.int64)
 
@@ -112,5 +119,5 @@ class Nesting:
             cost[which] += runs.cost.sum(axis=1)
             return runs.log_lik
 
-        terms, placement = apply_rule(log_f, group.outer, group.placement, keys[group.subjects], particles > 0)
+        terms, placement = apply_rule(log_f, group.outer, group.placement, keys[group.subjects], repeats)
         return Outcome(replace(group, placement=placement), terms, particles, lost, failed_at, cost)

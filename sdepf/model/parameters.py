@@ -24,6 +24,10 @@ class Scale:
     link: Callable[[Any], Any] = field(compare=False, repr=False)
     inverse: Callable[[Any], Any] = field(compare=False, repr=False)
 
+    def slope(self, value: float) -> float:
+        """The derivative of `inverse` where it gives `value`."""
+        return math.prod(abs(value - edge) for edge in (self.low, self.high) if math.isfinite(edge))
+
 
 REAL = Scale(-math.inf, math.inf, "must be a finite number", np.positive, np.positive)
 POSITIVE = Scale(0, math.inf, "must be a finite number and cannot be negative", np.log, np.exp)

@@ -76,21 +76,27 @@ def replicates_needed(rule: OuterRule, dim: int, noisy: bool) -> int:
     return int(np.clip(-(-64 // rule.size(dim)), 4, 16)) if noisy and not rule.random else 1
 
 
+def _repeated(rule: OuterRule, dim: int, keys: np.ndarray, repeats: int) -> Points:
+    if not rule.random:
+        return Points(*(np.repeat(each, repeats, axis=1) for each in rule.points(dim, keys)))
+    points = rule.points(dim, spawn(keys, repeats).ravel())
+    return Points(*(each.reshape(len(keys), -1, *each.shape[2:]) for each in points))
+
+
 def apply_rule(
-    log_f: NoisyLogFunction, rule: OuterRule, placement: Placement, keys: np.ndarray, noisy: bool
+    log_f: NoisyLogFunction, rule: OuterRule, placement: Placement, keys: np.ndarray, repeats: int
 ) -> tuple[Terms, Placement]:
-    """Evaluate each integrand at the rule's nodes.
+    """Evaluate each integrand at the rule's nodes, `repeats` times over.
 
     Where the weights of a random rule show that the placement is poor, it is moved and the nodes are
     drawn afresh. The placement last used is returned.
     """
     count, variants, _, dim = placement.centre.shape
     placement = Placement(*(each.copy() for each in placement))
-    repeats = replicates_needed(rule, dim, noisy)
     streams = spawn(keys, MAX_REDRAWS + 1, 2)
 
     def draw(which: np.ndarray, attempt: int) -> tuple[Points, np.ndarray, np.ndarray]:
-        points = Points(*(np.repeat(each, repeats, axis=1) for each in rule.points(dim, streams[which, attempt, 0])))
+        points = _repeated(rule, dim, streams[which, attempt, 0], repeats)
         z, log_weights = placement.take(which).apply(points)
         nodes = log_weights[0, 0].size
         values = log_f(which, z.reshape(len(which), variants, nodes, dim), spawn(streams[which, attempt, 1], nodes))

@@ -144,9 +144,7 @@ def follow_modes(log_f: LogFunction, placement: Placement, variants: int, tolera
     which = np.repeat(np.arange(count * variants), modes)
     peaks = climb(log_f, which, start.centre.reshape(-1, dim), start.scale.reshape(-1, dim, dim), tolerance)
     found = Placement(*(new.reshape(old.shape) for new, old in zip(peaks, start, strict=True)))
-    # Where a mode is lost, or jumps, the nodes stay put: any placement is valid, but only a smooth one is precise.
-    shift = np.linalg.solve(start.scale, (found.centre - start.centre)[..., None])[..., 0]
-    stay = ~(np.isfinite(found.log_height) & (np.linalg.norm(shift, axis=-1) < 3)).all(axis=(1, 2))
+    stay = found.log_height == -np.inf  # any placement is valid, if less precise
     for new, old in zip(found, start, strict=True):
         new[stay] = old[stay]
     return found

@@ -79,7 +79,7 @@ def integrate(
     placement = Placement.prior(1, 1, dim)
     if rule.modes:
         [(_, placement)] = find_modes(lambda _, z: at(z), 1, dim, rule.modes, CLOSELY)
-    terms, _ = apply_rule(lambda _, z, __: at(z), rule, placement, named_keys(seed, "integrate", [""]), noisy=False)
+    terms, _ = apply_rule(lambda _, z, __: at(z), rule, placement, named_keys(seed, "integrate", [""]), repeats=1)
     warnings = []
     if terms.collapsed[0]:
         warnings.append("A few nodes carry the integral, so its value and error are unreliable. Use more, or sde.outer.Sobol.")

@@ -1,0 +1,43 @@
+"""Maxima at the edge of a parameter's range, such as an SD of 0.
+
+No step on a log scale arrives there, so the edge is tried outright, and later the way back in.
+"""
+
+import numpy as np
+
+from ..model.parameters import Scale
+from .survey import Objective, Survey
+
+RUNGS = 2.0 ** np.array([-14, -11, -8, -6, -5, -4, -3, -2, -1, 0, 1, 2, 4, 6, 8, 11, 14])
+# Gains in log-likelihood too small to leave the edge for. The second is that of a move by 0.2 SE.
+NEGLIGIBLE_IF_EXACT, NEGLIGIBLE = 1e-4, 0.02
+MOST_EFFORT = 64
+
+
+def _gains(objective: Objective, theta: np.ndarray, j: int, values: np.ndarray, sign: int) -> tuple[np.ndarray, float]:
+    """The gain from setting θ[j] to each value, measured until it is clear whether one beats the margin."""
+    thetas = np.tile(theta, (1 + len(values), 1))
+    thetas[1:, j] = values
+    allowed = np.array([objective.nesting.study.model.population.admits(each) for each in thetas])
+    thetas[~allowed] = theta
+    survey = Survey(objective, thetas)
+    margin = sign * (NEGLIGIBLE_IF_EXACT if survey.is_exact else NEGLIGIBLE)
+    while True:
+        gains, errors = np.where(allowed, survey.gains(), -np.inf)[1:], np.sqrt(np.diag(survey.covariance()))[1:]
+        clear = (gains - 2.5 * errors > margin).any() or (gains + 2.5 * errors <= margin).all()
+        if clear or survey.effort >= MOST_EFFORT:
+            return gains - errors, margin
+        survey.extend(survey.effort)
+
+
+def edge_is_as_good(objective: Objective, theta: np.ndarray, j: int, edge: float) -> bool:
+    gains, margin = _gains(objective, theta, j, np.array([edge]), sign=-1)
+    return bool(gains[0] > margin / 2)
+
+
+def way_back_in(objective: Objective, theta: np.ndarray, j: int, scale: Scale, start: float) -> float | None:
+    """A better value than the edge at which θ[j] lies, if there is one; `start` sets where to look."""
+    values = theta[j] + (start - theta[j]) * RUNGS
+    values = values[(values > scale.low) & (values < scale.high)]
+    gains, margin = _gains(objective, theta, j, values, sign=1)
+    return float(values[gains.argmax()]) if gains.max() > margin else None

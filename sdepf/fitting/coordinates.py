@@ -1,0 +1,49 @@
+"""The free parameters as unconstrained coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..model.parameters import REAL, Population, Scale
+
+WIDEST_LINK_SD = 3.0  # a standard error beyond this on a log or logit scale means "not determined"
+LONGEST_LINK_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Logs, logits and so on of the parameters at positions `free` in θ."""
+
+    population: Population
+    free: tuple[int, ...]
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [self.population.parameters[self.population.names[j]].scale for j in self.free]
+
+    @property
+    def bounded(self) -> np.ndarray:
+        return np.array([scale != REAL for scale in self.scales], bool)
+
+    def moved(self, theta: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """θ after each shift (..., free) of the coordinates."""
+        thetas = np.tile(theta, (*shifts.shape[:-1], 1))
+        for k, (j, scale) in enumerate(zip(self.free, self.scales, strict=True)):
+            thetas[..., j] = scale.inverse(scale.link(theta[j]) + shifts[..., k])
+        return thetas
+
+    def slopes(self, theta: np.ndarray) -> np.ndarray:
+        """dθ / du, which carries errors back to the natural scale."""
+        return np.array([scale.slope(theta[j]) for j, scale in zip(self.free, self.scales, strict=True)])
+
+    def first_guess(self, theta: np.ndarray) -> np.ndarray:
+        """Standard errors to assume until the curvature has been measured."""
+        size = abs(theta[list(self.free)])
+        return 0.1 * np.where(self.bounded | (size < 1e-8), 1, size)
+
+    def widest(self, theta: np.ndarray) -> np.ndarray:
+        return np.where(self.bounded, WIDEST_LINK_SD, 1e5 * np.maximum(abs(theta[list(self.free)]), 1))
+
+    def shortened(self, shift: np.ndarray) -> np.ndarray:
+        """The shift, scaled down if it would change some positive parameter by a large factor."""
+        return shift / max(abs(shift[self.bounded]).max(initial=0) / LONGEST_LINK_STEP, 1)

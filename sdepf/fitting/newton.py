@@ -1,0 +1,185 @@
+"""Newton's method for a log-likelihood that may be noisy, and whose maximum may lie on a boundary."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..errors import listed
+from ..model.parameters import Population
+from ..stencil import stencil
+from .boundary import edge_is_as_good, way_back_in
+from .coordinates import Coordinates
+from .quadratic import Quadratic
+from .survey import Objective, Survey
+
+# In standard errors.
+SPACING_IF_EXACT, SPACING = 0.02, 0.1
+LAST_STEP = 0.25
+MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.05, 0.1
+SE_ERROR_WANTED = 0.05  # relative
+
+# Particles per subject at one θ: the first limit is on what is wanted, the second on what is needed.
+RUNS_WANTED, RUNS_ALLOWED = 2e6, 8e6
+MAX_ITERATIONS = 100
+
+
+@dataclass
+class Search:
+    """The state of a search. It can be run on one objective after another, each refining the last.
+
+    `free` are the positions in θ to estimate; those in `pinned` lie at an edge of their range.
+    """
+
+    population: Population
+    theta: np.ndarray
+    free: tuple[int, ...]
+    on_step: Callable[[float, float], None]  # told the log-likelihood and the step's length
+    pinned: set[int] = field(default_factory=set)
+    quadratic: Quadratic | None = None
+    problem: str | None = None  # why the last run did not converge
+    effort: int = 1  # that the last survey took
+    _covariance: tuple[tuple[int, ...], np.ndarray] = ((), np.zeros((0, 0)))
+
+    def __post_init__(self) -> None:
+        self._start = self.theta.copy()
+
+    @property
+    def idle(self) -> set[int]:
+        """Correlations of an effect whose SD is 0."""
+        population = self.population
+        omegas = self.theta[len(population.declared) :]
+        pairs = population.correlations.items()
+        return {population.names.index(name) for name, pair in pairs if not omegas[list(pair)].all()}
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.population, tuple(j for j in self.free if j not in self.pinned | self.idle))
+
+    def run(self, objective: Objective, noisy: bool, tolerance: float = 1e-3) -> None:
+        """Search until the step is under `tolerance` standard errors, or with noise under `LAST_STEP`."""
+        releases: Counter[int] = Counter()
+        value, error = objective.value(self.theta)
+        self.problem = f"it was still moving after {MAX_ITERATIONS} steps"
+        for _ in range(MAX_ITERATIONS):
+            coordinates, self.quadratic = self.coordinates, None
+            if coordinates.free:
+                local, survey = self._measure(objective, coordinates, noisy)
+                if local is None:
+                    self.problem = "the likelihood is zero right beside the point reached"
+                    return
+                self.on_step(value, local.length)
+                if self._pin(objective, coordinates, local, releases):
+                    value, error = objective.value(self.theta)
+                    continue
+                if not (_has_arrived(local) if noisy else local.length < tolerance):
+                    moved = self._line_search(objective, coordinates, local, value, error)
+                    if moved is not None:
+                        value, error = moved
+                        continue
+                    if local.length > LAST_STEP and local.is_in_scale:
+                        self.problem = "no step along the gradient raised the likelihood, which may not be smooth"
+                        return
+                if not local.is_in_scale:
+                    continue
+                self.quadratic, self.effort = local, survey.effort
+                self.theta = coordinates.moved(self.theta, local.step * (not local.flat.any()))
+            if not self._release(objective, releases):
+                self.problem = self._verdict(coordinates)
+                return
+            value, error = objective.value(self.theta)
+
+    def _metric(self, coordinates: Coordinates) -> np.ndarray:
+        """A root of the last covariance, for the parameters that are free now."""
+        known, covariance = self._covariance
+        matrix = np.diag(coordinates.first_guess(self.theta) ** 2)
+        both = [j for j in coordinates.free if j in known]
+        new, old = [coordinates.free.index(j) for j in both], [known.index(j) for j in both]
+        matrix[np.ix_(new, new)] = covariance[np.ix_(old, old)]
+        sd = np.sqrt(np.diag(matrix))
+        spread, axes = np.linalg.eigh(matrix / np.outer(sd, sd))
+        return sd[:, None] * (axes * np.sqrt(np.maximum(spread, 1e-15))) @ axes.T
+
+    def _measure(self, objective: Objective, coordinates: Coordinates, noisy: bool) -> tuple[Quadratic | None, Survey]:
+        """Survey around θ until the way on is clear, or until θ is known to be the maximum."""
+        metric, spacing = self._metric(coordinates), SPACING if noisy else SPACING_IF_EXACT
+        for _ in range(8):
+            thetas = coordinates.moved(self.theta, stencil(len(metric), spacing).points @ metric.T)
+            survey = Survey(objective, thetas if self.population.admits(thetas) else self.theta[None])
+            if len(survey.thetas) > 1 and np.isfinite(survey.gains()).all():
+                break
+            metric = metric / 10
+        else:
+            return None, survey
+
+        subjects = len(objective.nesting.study.ids)
+        while True:
+            local = Quadratic(survey, coordinates, metric, spacing)
+            needed = (local.mc_se / local.se).max() / MC_ERROR_ALLOWED
+            wanted = max(needed * MC_ERROR_ALLOWED / MC_ERROR_WANTED, local.se_error.max() / SE_ERROR_WANTED)
+            runs = survey.runs / subjects
+            spent = runs > (RUNS_WANTED if needed < 1 else RUNS_ALLOWED)
+            way_is_clear = not _has_arrived(local) and local.length > 2 * local.noise
+            if survey.is_exact or spent or way_is_clear or wanted <= 1 or (local.flat.any() and survey.effort >= 16):
+                self._covariance = coordinates.free, local.root @ local.root.T
+                return local, survey
+            survey.extend(math.ceil(survey.effort * np.clip(1.05 * wanted**2 - 1, 0.2, 1.5)))
+
+    def _line_search(
+        self, objective: Objective, coordinates: Coordinates, local: Quadratic, value: float, error: float
+    ) -> tuple[float, float] | None:
+        """Shorten the step until the likelihood does not clearly fall."""
+        shift = coordinates.shortened(local.step)
+        for _ in range(12):
+            theta = coordinates.moved(self.theta, shift)
+            new_value, new_error = objective.value(theta)
+            if new_value > -math.inf and new_value > value - 3 * math.hypot(error, min(new_error, 2 * error)):
+                self.theta = theta
+                return new_value, new_error
+            shift = shift / 3
+        return None
+
+    def _pin(self, objective: Objective, coordinates: Coordinates, local: Quadratic, releases: Counter[int]) -> bool:
+        """Near the top, move a weakly determined parameter to its edge if that is as good."""
+        for k, (j, scale) in enumerate(zip(coordinates.free, coordinates.scales, strict=True)):
+            if local.length < 2 and coordinates.bounded[k] and local.se[k] > 0.5 and releases[j] < 2:
+                edge = min(scale.low, scale.high, key=lambda edge: abs(edge - self.theta[j]))
+                if edge_is_as_good(objective, self.theta, j, edge):
+                    self.theta = np.where(np.arange(len(self.theta)) == j, edge, self.theta)
+                    self.pinned.add(j)
+                    return True
+        return False
+
+    def _release(self, objective: Objective, releases: Counter[int]) -> bool:
+        for j in sorted(self.pinned - self.idle):
+            scale = self.population.parameters[self.population.names[j]].scale
+            better = way_back_in(objective, self.theta, j, scale, self._start[j])
+            if better is not None:
+                self.theta = np.where(np.arange(len(self.theta)) == j, better, self.theta)
+                self.pinned.remove(j)
+                releases[j] += 1
+                return True
+        return False
+
+    def _verdict(self, coordinates: Coordinates) -> str | None:
+        local = self.quadratic
+        if local is None:
+            return None
+        names = np.array(self.population.names)[list(coordinates.free)]
+        if local.flat.any():
+            return (
+                f"the likelihood is flat along {listed(names[local.flat])}, so the data do not determine them here. "
+                "Fix one of them, simplify the model, or try other starting values"
+            )
+        if (noisy := local.mc_se > MC_ERROR_ALLOWED * local.se).any() or not local.is_measured:
+            return (
+                f"Monte Carlo error hides the maximum in {listed(names[noisy]) or 'some direction'}. "
+                "Use more particles, or an adaptive outer rule"
+            )
+        return None
+
+
+def _has_arrived(local: Quadratic) -> bool:
+    return bool((abs(local.step) < np.maximum(LAST_STEP * local.se * 0.8, 0)).all() and local.length < 2 * LAST_STEP)

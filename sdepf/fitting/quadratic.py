@@ -1,0 +1,67 @@
+"""The quadratic approximation to the log-likelihood at one θ, with its Monte Carlo errors."""
+
+import numpy as np
+
+from ..stencil import stencil
+from .coordinates import Coordinates
+from .survey import Survey
+
+
+class Quadratic:
+    """Read from a survey at ``coordinates.moved(theta, stencil.points @ metric.T)``.
+
+    `metric` is a square root of the covariance expected beforehand, so in its units the information
+    is near the identity. Public attributes are in the unconstrained coordinates.
+
+    Attributes
+    ----------
+    root
+        A square root of the covariance of the estimates.
+    step, step_covariance
+        The Newton step, and its Monte Carlo covariance.
+    length, noise
+        The step's length in standard errors, and the length that noise alone would give it.
+    se_error
+        The relative Monte Carlo error of each standard error.
+    """
+
+    def __init__(self, survey: Survey, coordinates: Coordinates, metric: np.ndarray, spacing: float) -> None:
+        dim, gains, covariance = len(metric), survey.gains(), survey.covariance()
+        _, slope, curvature = stencil(dim, spacing)
+        gradient, information = gains @ slope, -(gains @ curvature).reshape(dim, dim)
+        information_noise = np.einsum("vk,vk->", curvature, covariance @ curvature)
+
+        # Until the measured curvature is precise, shrink it toward the expected one (James-Stein).
+        surprise = information - np.eye(dim)
+        self.is_measured = information_noise < 0.05 * dim**2 * np.linalg.eigvalsh(information)[0] ** 2 + 1e-300
+        if not self.is_measured:
+            information = np.eye(dim) + surprise * max(1 - information_noise / max((surprise**2).sum(), 1e-300), 0)
+
+        # A very wide prior keeps a flat direction from taking an endless step.
+        ridge = metric / coordinates.widest(survey.thetas[0])[:, None]
+        bend, axes = np.linalg.eigh(information)
+        floor = np.maximum(((ridge @ axes) ** 2).sum(axis=0), 1e-4)
+        sd = np.maximum(abs(bend), floor) ** -0.5
+        inverse = (axes * sd**2) @ axes.T
+        along = gradient @ axes * sd
+        in_valley = bend < -floor - 2 * np.sqrt(information_noise / dim)
+        along = np.where(in_valley & (abs(along) < 1), np.copysign(1, along), along)
+
+        self.root = metric @ (axes * sd)
+        self.se = np.linalg.norm(self.root, axis=1)
+        self.step, self.length = self.root @ along, float(np.linalg.norm(along))
+        gradient_covariance = slope.T @ covariance @ slope
+        reach = metric @ inverse
+        self.step_covariance = reach @ gradient_covariance @ reach.T
+        self.noise = float(np.sqrt(max(np.trace(inverse @ gradient_covariance), 0)))
+        variance_weights = curvature @ np.einsum("pi,pj->ijp", reach, reach).reshape(dim * dim, dim)
+        variance_noise = np.einsum("vp,vp->p", variance_weights, covariance @ variance_weights)
+        self.se_error = np.sqrt(np.maximum(variance_noise, 0)) / (2 * self.se**2)
+        #: Whether the differences were taken on about the right scale.
+        self.is_in_scale = bool(((sd > 1 / 3) & (sd < 3)).all())
+        #: Which coordinates move along a direction that has no curvature to speak of.
+        self.flat = np.linalg.norm(self.root[:, bend < floor], axis=1) > 0.5 * self.se
+
+    @property
+    def mc_se(self) -> np.ndarray:
+        return np.sqrt(np.maximum(np.diag(self.step_covariance), 0))

@@ -1,0 +1,99 @@
+"""Differences in the log-likelihood between nearby θ, to whatever precision is paid for."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..likelihood.nesting import CHUNK, Group, Nesting
+from ..logspace import log_sum, shares
+from ..streams import named_keys
+
+MOST_REPLICATES = 64  # kept apart per subject; more are merged
+
+
+@dataclass
+class Objective:
+    """A likelihood at fixed settings. Every use draws fresh noise from `seed`."""
+
+    nesting: Nesting
+    plan: list[Group]
+    seed: int
+    purpose: str
+    on_work: Callable[[int], None]  # told the cost of each piece of work
+    _draws: Iterator[int] = field(default_factory=itertools.count)
+
+    def fresh_keys(self) -> np.ndarray:
+        return named_keys(self.seed, f"{self.purpose} {next(self._draws)}", self.nesting.study.ids)
+
+    def value(self, theta: np.ndarray) -> tuple[float, float]:
+        """The log-likelihood and its standard error; -inf for a θ that the model cannot have."""
+        if not self.nesting.study.model.population.admits(theta):
+            return -math.inf, 0.0
+        values, variances = [], []
+        for outcome in self.nesting.integrate(self.nesting.place(self.plan, theta[None]), theta[None], self.fresh_keys()):
+            values.extend(outcome.terms.value)
+            variances.extend(outcome.terms.se**2)
+            self.on_work(int(outcome.cost.sum()))
+        return math.fsum(values), math.sqrt(math.fsum(variances))
+
+
+class Survey:
+    """The log-likelihood at several θ, all on the noise of the first, and with nodes that follow the modes.
+
+    For a particle filter the others come from replaying its paths, so first differences are Fisher's
+    identity and second differences are Louis's.
+    """
+
+    def __init__(self, objective: Objective, thetas: np.ndarray) -> None:
+        self.objective, self.thetas = objective, thetas
+        self.groups = objective.nesting.place(objective.plan, thetas)
+        ids = [str(name) for name in objective.nesting.study.ids]
+        self._rank = np.argsort(np.argsort(ids))  # sums run in this order, whatever the file's
+        self._logs = np.full((len(ids), len(thetas), MOST_REPLICATES), -np.inf)
+        self._replicates = np.zeros(len(ids), int)
+        self.effort = self.cost = self.runs = 0
+        self.extend(1)
+
+    def extend(self, effort: int) -> None:
+        """Add this many times the likelihood's own nodes and particles."""
+        nesting = self.objective.nesting
+        at_once = max(CHUNK // (len(self.thetas) * 16 * max(g.outer.size(nesting.dim) for g in self.groups)), 1)
+        for begin in range(0, effort, at_once):
+            groups, keys = [], self.objective.fresh_keys()
+            for outcome in nesting.integrate(self.groups, self.thetas, keys, min(at_once, effort - begin)):
+                groups.append(outcome.group)
+                self._pool(self._rank[outcome.group.subjects], outcome.terms.by_replicate)
+                self.cost += int(outcome.cost.sum())
+                self.runs += outcome.terms.logs[:, 0].size * max(outcome.particles, 1)
+                self.objective.on_work(int(outcome.cost.sum()))
+            self.groups = groups  # with any placement that the weights have corrected
+        self.effort += effort
+
+    def _pool(self, rows: np.ndarray, logs: np.ndarray) -> None:
+        """Deal the replicates out in turn, and add them on the natural scale, where they are unbiased."""
+        count, before = logs.shape[2], self._replicates[rows[0]] % MOST_REPLICATES
+        padded = np.pad(logs, ((0, 0), (0, 0), (before, -(before + count) % MOST_REPLICATES)), constant_values=-np.inf)
+        dealt = log_sum(padded.reshape(*logs.shape[:2], -1, MOST_REPLICATES), axis=2)
+        self._logs[rows] = np.logaddexp(self._logs[rows], dealt)
+        self._replicates[rows] += count
+
+    @property
+    def is_exact(self) -> bool:
+        return bool((self._replicates == 1).all())
+
+    def gains(self) -> np.ndarray:
+        """The log-likelihood at each θ less that at the first; -inf where either likelihood is zero."""
+        totals = log_sum(self._logs, axis=2)
+        if not np.isfinite(totals[:, 0]).all():
+            return np.full(len(self.thetas), -np.inf)
+        return (totals - totals[:, :1]).sum(axis=0)
+
+    def covariance(self) -> np.ndarray:
+        """The Monte Carlo covariance of `gains`, by the delta method."""
+        weights = shares(self._logs, axis=2)
+        kept = np.minimum(self._replicates, MOST_REPLICATES)
+        deviations = (weights - weights[:, :1]) * np.sqrt(kept / np.maximum(kept - 1, 1))[:, None, None]
+        return np.tensordot(deviations, deviations, axes=([0, 2], [0, 2]))

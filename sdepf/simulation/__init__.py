@@ -1,0 +1,5 @@
+"""Drawing new data from a model."""
+
+from .simulate import simulate
+
+__all__ = ["simulate"]

@@ -1,0 +1,91 @@
+"""Effects, paths and observations, drawn for the design of a data set."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from sdepf_kernels import layout
+
+from ..data import Data
+from ..errors import whole_number
+from ..inner.protocol import check_stepping
+from ..inner.workers import thread_count
+from ..model import Model
+from ..model.expression import Expr, evaluate
+from ..streams import named_keys, settle_seed, spawn, uniforms
+from ..study import Study
+from .paths import Paths
+
+MAX_ROWS = 10**8
+
+
+def simulate(
+    model: Model,
+    data: Data,
+    theta: Mapping[str, float] | None = None,
+    replicates: int = 1,
+    dt: float | None = None,
+    seed: int | None = None,
+    *,
+    scheme: str | None = None,
+    threads: int | None = None,
+) -> pd.DataFrame:
+    """Draw effects, paths and observations for the subjects, times, doses and covariates of `data`.
+
+    Returns a row for each replicate and observation, in file order: ``replicate``, ``ID``, ``TIME``,
+    ``DV`` and the states. In a table with no DV at all, every row that would hold one is an observation.
+    The seed is in ``.attrs["seed"]``.
+
+    Parameters
+    ----------
+    dt
+        The longest step. With None, steps are halved until the states are accurate to 1e-5 of their size
+        or, if they have noise, until their means and SDs change by under 1e-3.
+    scheme
+        As for `Bootstrap`, and like it ``"euler"`` if `dt` is given; otherwise ``"heun"``.
+    """
+    study = Study(model, data, scored=False)
+    values, seed, population = study.theta(theta), settle_seed(seed), model.population
+    scheme = scheme or ("heun" if dt is None else "euler")
+    check_stepping(1.0 if dt is None else dt, scheme, 1)
+    records = np.flatnonzero(study.kind == layout.OBSERVE)
+    replicates = whole_number("replicates", replicates, max(MAX_ROWS // len(records), 1))
+    if clash := {"replicate", "ID", "TIME", "DV"} & set(model.states):
+        raise ValueError(f"The state {clash.pop()!r} has the name of a column of the result. Rename the state.")
+
+    keys = spawn(named_keys(seed, "simulate", study.ids), replicates, 3)
+    b = ndtri(uniforms(spawn(keys[..., 0], len(population.effects)))) @ population.factor(values).T
+    parameters = population.individual(values, b)
+    paths = Paths(study, scheme, parameters, keys[..., 1], thread_count(threads))
+    states = paths.accurate(model.has_noise(values)) if dt is None else paths.at_step(dt)
+
+    subject = study.owners[records]
+    noise = spawn(keys[subject, :, 2] + (records - study.first[subject]).astype(np.uint64)[:, None], 1)[..., 0]
+    symbols = study.symbols(parameters[subject], records[:, None])
+    symbols |= {Expr("state", label=k): states[..., k] for k in range(len(model.states))}
+    dv = evaluate(model.observation.draw(Expr("noise")), symbols | {Expr("noise"): ndtri(uniforms(noise))})
+    dv = np.where(np.isfinite(states).all(axis=-1), dv, np.nan)
+    if (lost := ~np.isfinite(dv)).any():
+        first = int(np.argmax(lost.any(axis=1)))
+        warnings.warn(
+            f"{lost.sum()} of {lost.size} simulated values are not finite, first at "
+            f"{study.where(subject[first], records[first] - study.first[subject[first]])}. Those paths overflowed or "
+            "left the model's domain: check the parameters, shorten dt, or write the state on a log scale.",
+            stacklevel=2,
+        )
+
+    order = np.argsort(study.source[records])
+    frame = pd.DataFrame(
+        {
+            "replicate": np.repeat(np.arange(replicates), len(records)),
+            "ID": np.tile(pd.Index(study.ids)[subject[order]], replicates),
+            "TIME": np.tile(study.records[records[order], layout.TIME], replicates),
+            "DV": dv[order].T.ravel(),
+            **{name: states[order, :, k].T.ravel() for k, name in enumerate(model.states)},
+        }
+    )
+    frame.attrs["seed"] = seed
+    return frame
