@@ -14,6 +14,10 @@ class DataError(ValueError):
     """A table cannot be read, or does not suit the model."""
 
 
+class TooLarge(ValueError):
+    """A calculation would pass one of the stated limits on size."""
+
+
 def suggest(name: object, known: Iterable[object], plural: str) -> str:
     """A sentence with the closest of the known names, and one that lists them."""
     names = [str(each) for each in known]

@@ -1,5 +1,6 @@
 """A model bound to data: the records that the kernels step through, checked against the model."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sdepf_kernels import layout
-from sdepf_kernels.layout import DOSE, OBSERVE, PASS, START, Program, Schedule
+from sdepf_kernels.layout import DOSE, OBSERVE, START, Program, Schedule
 
 from .codegen import CompiledProgram, Equations, compile_program
+from .codegen.symbols import TARGET
 from .data import Data
-from .errors import DataError, ModelError, listed, suggest
-from .model import Distribution, LogNormal, Model
+from .errors import DataError, ModelError, TooLarge, listed, suggest
+from .model import Distribution, Exact, LogNormal, Model
 from .model.expression import TIME, Expr, evaluate, labels
 from .model.tracing import flatten
 
@@ -37,11 +39,14 @@ class Study:
         rows = data.records
         subject, time = rows["subject"].to_numpy(), rows["TIME"].to_numpy()
         observed = "observation" if scored or (rows["kind"] == "observation").any() else "missing"
-        kind = np.select([rows["kind"] == observed, rows["kind"] == "dose"], [OBSERVE, DOSE], PASS)
-        self._check_observations(rows[kind == OBSERVE], scored)
-        value = np.where(kind == DOSE, rows["AMT"], rows["DV"])
+        is_observation, is_dose = ((rows["kind"] == each).to_numpy(copy=True) for each in (observed, "dose"))
+        target = np.where(is_dose, self._dose_targets(rows, is_dose), np.nan)
+        target[is_observation] = self._outputs(rows[is_observation])
+        if scored:
+            is_observation[is_observation] = self._scorable(rows[is_observation], target[is_observation])
+        kind, value = np.where(is_observation, OBSERVE, DOSE), np.where(is_dose, rows["AMT"], rows["DV"])
         covariates = [self._covariate(name) for name in model.covariates]
-        fields = np.column_stack([time, value, self._dose_targets(rows, kind == DOSE), *covariates])
+        fields = np.column_stack([time, value, target, *covariates])
 
         starts = np.zeros((len(self.ids), fields.shape[1]))
         present, first_row = np.unique(subject, return_index=True)
@@ -58,7 +63,7 @@ class Study:
         changes[first_row] = False
         last = np.full(len(self.ids), -1)
         np.maximum.at(last, subject[kind == OBSERVE], np.flatnonzero(kind == OBSERVE))
-        kept = ((kind != PASS) | changes) & (np.arange(len(rows)) <= last[subject])
+        kept = (is_observation | is_dose | changes) & (np.arange(len(rows)) <= last[subject])
 
         at = np.searchsorted(subject[kept], np.arange(len(self.ids)))
         self.first = np.append(at + np.arange(len(at)), kept.sum() + len(at))
@@ -71,33 +76,62 @@ class Study:
         self.gaps = np.where(self.kind == START, 0, np.diff(self.records[:, layout.TIME], prepend=0))
         self.dosed = bool((self.kind == DOSE).any())
 
-    def _refuse(self, rows: pd.DataFrame, problem: Callable[[Any], str]) -> None:
+    def _refuse(self, rows: pd.DataFrame, problem: str | Callable[[Any], str]) -> None:
         if len(rows):
-            raise DataError(f"{self.data.where(rows.index[0])}: {problem(rows.iloc[0])}")
+            raise DataError(f"{self.data.where(rows.index[0])}: {problem if isinstance(problem, str) else problem(rows.iloc[0])}")
 
-    def _check_observations(self, rows: pd.DataFrame, scored: bool) -> None:
+    def _outputs(self, rows: pd.DataFrame) -> np.ndarray:
+        """Which of the model's outputs each observation is of."""
         model, columns = self.model, self.data.columns
         if rows.empty:
             raise DataError(
                 f"The table has no observations: {columns['dv']} is missing or ignored on every row. "
                 'Check that dv="..." names the right column.'
             )
-        if "time" not in columns and (model.states or labels(flatten(model.observation), "time")):
+        if "time" not in columns and (model.states or labels(flatten(model.outputs), "time")):
             known = suggest("TIME", self.data.table.cells.columns, "columns")
             raise DataError(f'The model needs times, but the table has no TIME. Name it with time="...". {known}')
-        if scored and isinstance(model.observation, LogNormal):
-            self._refuse(
-                rows[rows["DV"] <= 0],
-                lambda row: f"the observation is {row.DV:g}, but LogNormal needs positive values. "
-                "Leave the cell empty if it is missing, or choose sde.Normal.",
-            )
-        compartments = rows[rows["CMT"] != 0]
-        if len(compartments) and columns["cmt"] not in model.covariates:
-            self._refuse(
-                compartments[compartments["CMT"] != compartments["CMT"].iloc[0]],
-                lambda row: f"this observation is of CMT {row.CMT:g} and others are not, but the model observes "
-                f"one thing. Keep one output, or tell them apart in `observe` by np.where(p.{columns['cmt']} == ...).",
-            )
+        if None not in model.outputs:
+            return self._outputs_by_dvid(rows)
+        for role, given in (("cmt", rows[rows["CMT"] != 0]), ("dvid", rows[rows["DVID"] != ""])):
+            if len(given) and columns[role] not in model.covariates:
+                self._refuse(
+                    given[given[role.upper()] != given[role.upper()].iloc[0]],
+                    f"the observations differ in {columns[role]}, but the model has one output. Let `observe` return "
+                    f"a dict by that column's values, and read it with dvid={columns[role]!r}.",
+                )
+        return np.zeros(len(rows))
+
+    def _outputs_by_dvid(self, rows: pd.DataFrame) -> np.ndarray:
+        if "dvid" not in self.data.columns:
+            raise DataError('The model has outputs by DVID, but the table has no such column. Name it with dvid="...".')
+        known = {re.sub(r"\.0*$", "", str(label)): k for k, label in enumerate(self.model.outputs)}
+        targets = rows["DVID"].str.replace(r"\.0*$", "", regex=True).map(known).to_numpy(float)
+        self._refuse(
+            rows[np.isnan(targets)],
+            lambda row: f"the output {row.DVID!r} has no distribution. Add it to `observe`, which has: {listed(known)}.",
+        )
+        return targets
+
+    def _scorable(self, rows: pd.DataFrame, targets: np.ndarray) -> np.ndarray:
+        """Check the observations against their distributions. An exact one counts once, however often given."""
+
+        def under(family: type) -> np.ndarray:
+            return np.isin(targets, [k for k, each in enumerate(self.model.outputs.values()) if isinstance(each, family)])
+
+        self._refuse(
+            rows[under(LogNormal) & (rows["DV"] <= 0)],
+            lambda row: f"the observation is {row.DV:g}, but LogNormal needs positive values. "
+            "Leave the cell empty if it is missing, or choose sde.Normal.",
+        )
+        if not self.model.observes_exactly:
+            return np.ones(len(rows), bool)
+        again = under(Exact) & rows.duplicated(["subject", "TIME", "DVID"]).to_numpy()
+        self._refuse(
+            rows[again & ~rows.duplicated(["subject", "TIME", "DVID", "DV"])],
+            "this exact observation differs from another at the same time. Remove one, or choose sde.Normal.",
+        )
+        return ~again
 
     def _dose_targets(self, rows: pd.DataFrame, is_dose: np.ndarray) -> np.ndarray:
         known = list(self.model.doses)
@@ -136,7 +170,7 @@ class Study:
         filled = pd.Series(values).groupby(subject).ffill().groupby(subject).bfill().to_numpy()
         self._refuse(
             rows[np.isnan(filled)],
-            lambda _: f"the model uses the covariate {name}, but it is missing on all of this subject's rows. "
+            f"the model uses the covariate {name}, but it is missing on all of this subject's rows. "
             "Fill it in on at least one.",
         )
         return filled
@@ -167,18 +201,21 @@ class Study:
         gaps = self.gaps[self.gaps > 0]
         return float(np.median(gaps)) if gaps.size else 1.0
 
-    def schedule(self, dt: float, substeps: int, subjects: np.ndarray) -> Schedule:
-        """Cut each gap into ``ceil(gap / dt) * substeps`` equal steps. Only `subjects` need be in reach."""
+    def schedule(self, dt: float, substeps: int, subjects: np.ndarray, merge: int = 1) -> Schedule:
+        """Cut each gap into ``ceil(gap / dt) * substeps`` equal steps. Only `subjects` need be in reach.
+
+        With `merge`, that many steps become one, on the same noise.
+        """
         # The guard keeps a gap such as 0.30000000000000004 from gaining a step.
-        steps = np.ceil(self.gaps / dt * (1 - 1e-9)) * substeps * bool(self.model.states)
+        steps = np.ceil(self.gaps / dt * (1 - 1e-9)) * (substeps // merge) * bool(self.model.states)
         totals = self.per_subject(steps)[subjects]
         if totals.max(initial=0) > MAX_STEPS:
-            raise ValueError(
+            raise TooLarge(
                 f"Subject {self.ids[subjects[totals.argmax()]]} would need {totals.max():.3g} steps of "
                 f"{dt / substeps:g}; the limit is {MAX_STEPS:,}. Choose a longer dt, in the units of the data's "
                 "time, and check that t0 is near the first record."
             )
-        return Schedule(self.first, self.kind, np.minimum(steps, MAX_STEPS).astype(np.int64), self.records)
+        return Schedule(self.first, self.kind, np.minimum(steps, MAX_STEPS).astype(np.int64), self.records, merge)
 
     def program(self, write: Callable[[Model, str], Equations], scheme: str) -> Program:
         """The compiled form of ``write(model, scheme)``."""
@@ -191,6 +228,7 @@ class Study:
         fields = self.records[records]
         return {
             TIME: fields[..., layout.TIME],
+            TARGET: fields[..., layout.TARGET],
             **{Expr("parameter", label=j): parameters[..., j] for j in range(parameters.shape[-1])},
             **{Expr("covariate", label=j): fields[..., layout.COVARIATES + j] for j in range(len(self.model.covariates))},
         }
@@ -199,13 +237,16 @@ class Study:
         """The checked parameter vector. An SD that is negative whatever the path is an error."""
         model = self.model
         theta = model.population.vector(given)
-        spreads = [("the observation", model.observation, OBSERVE)] + [
-            (f"the initial {name}", each, START)
+        spreads = [
+            ("the observation", each, (self.kind == OBSERVE) & (self.records[:, layout.TARGET] == k))
+            for k, each in enumerate(model.outputs.values())
+        ] + [
+            (f"the initial {name}", each, self.kind == START)
             for name, each in zip(model.states, model.initial, strict=True)
             if isinstance(each, Distribution)
         ]
-        for what, distribution, kind in spreads:
-            records = np.flatnonzero(self.kind == kind)
+        for what, distribution, applies in spreads:
+            records = np.flatnonzero(applies)
             if labels([distribution.sd], "state"):
                 continue
             sd = np.broadcast_to(evaluate(distribution.sd, self.symbols(theta, records)), records.shape)

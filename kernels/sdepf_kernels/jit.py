@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 # Never "nnan" or "ninf": a lost particle (NaN) and a zero weight (-inf) must keep their meaning.
@@ -19,16 +20,9 @@ DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:16]
 
-# function(tile, noise, record, t, h, lanes, first_step_of_gap)
-MODEL_FUNCTION = types.void(
-    types.CPointer(types.float64),
-    types.CPointer(types.float32),
-    types.CPointer(types.float64),
-    types.float64,
-    types.float64,
-    types.int64,
-    types.int64,
-)
+# function(tile, noise, record, guide, anchor, t, h, lanes, first, last)
+_DOUBLES, _SINGLES = types.CPointer(types.float64), types.CPointer(types.float32)
+MODEL_FUNCTION = types.void(_DOUBLES, _SINGLES, *[_DOUBLES] * 3, *[types.float64] * 2, *[types.int64] * 3)
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
@@ -73,20 +67,19 @@ def select(_context: Any, _condition: Any, _yes: Any, _no: Any) -> Any:
 
 
 @intrinsic
-def call(
-    _context: Any, _address: Any, tile: Any, noise: Any, record: Any, _t: Any, _h: Any, _n: Any, _first: Any
-) -> Any:
-    """Call the `MODEL_FUNCTION` at an address. To the cache, an address is only a number."""
-    arrays = (tile, noise, record)
+def call(_context: Any, *given: Any) -> Any:
+    """``call(address, *arguments)`` calls a `MODEL_FUNCTION`. To the cache, an address is only a number."""
 
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        pointers = [
+    def emit(context: Any, builder: Any, _signature: Any, packed: Any) -> Any:
+        address, *arguments = cgutils.unpack_tuple(builder, packed[0])
+        values = [
             context.make_array(kind)(context, builder, value).data
-            for kind, value in zip(arrays, arguments[1:4], strict=True)
+            if isinstance(kind, types.Array)
+            else context.cast(builder, value, kind, wanted)
+            for value, kind, wanted in zip(arguments, given[1:], MODEL_FUNCTION.args, strict=True)
         ]
-        values = [*pointers, *arguments[4:]]
         function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(arguments[0], function_type.as_pointer()), values)
+        builder.call(builder.inttoptr(address, function_type.as_pointer()), values)
         return context.get_dummy_value()
 
-    return types.void(types.int64, *arrays, *MODEL_FUNCTION.args[3:]), emit
+    return types.void(types.StarArgTuple.from_types(given)), emit

@@ -4,6 +4,9 @@ Work is done on a *tile*: up to `LANES` independent particles side by side, smal
 first-level cache. Its rows are the states, the parameters, the log-density of the last observation,
 and scratch. Every lane has its own parameters, so one vector loop can span several filters. Rows lie
 a constant `STRIDE` apart, which lets the compiler see that they do not overlap.
+
+A guided program also has a *guide*: a *slot* of rows, `GUIDE_LANES` wide, for every step and every
+record of one subject. A function sees the slot before its own, followed by its own.
 """
 
 from typing import NamedTuple
@@ -12,24 +15,35 @@ from .jit import Floats, Integers
 
 LANES = 256
 STRIDE = LANES + 16  # not a power of two, or all rows would compete for the same cache lines
+GUIDE_LANES = 64
 VECTOR = 8  # lanes in use are rounded up to this, to spare the loops their scalar tails
 
-START, OBSERVE, DOSE, PASS = range(4)  # what happens at a record
+START, OBSERVE, DOSE = range(3)  # what happens at a record; a change of covariates is an empty dose
 TIME, VALUE, TARGET, COVARIATES = range(4)  # columns of a record; VALUE is DV or AMT
 
 
-class Program(NamedTuple):
-    """A compiled model: the addresses of four `jit.MODEL_FUNCTION`, and the sizes that they assume."""
+class Functions(NamedTuple):
+    """The addresses of four `jit.MODEL_FUNCTION`, and how many normals they take."""
 
     start: int
     step: int
     dose: int
     observe: int
+    start_noises: int
+    step_noises: int
+
+
+class Program(NamedTuple):
+    """A compiled model. Without `guide_rows`, only its `particle` functions are used."""
+
+    particle: Functions
+    scout: Functions  # lays a reference path; its last two states are its merit and its damping
+    backward: Functions  # carries the later observations' density back along that path
     states: int
     parameters: int
     rows: int
-    start_noises: int
-    step_noises: int
+    guide_rows: int
+    path_rows: int  # the first rows of a slot hold the reference path, the rest that density
 
 
 class Schedule(NamedTuple):
@@ -39,3 +53,13 @@ class Schedule(NamedTuple):
     kind: Integers
     steps: Integers  # equal steps from the previous record to this one
     records: Floats
+    merge: int  # 1, or an even number: each step takes the noise of this many steps of a finer schedule
+
+
+class Nodes(NamedTuple):
+    """Likelihoods to estimate, independently of one another. A subject's nodes are adjacent."""
+
+    subjects: Integers  # (node,)
+    parameters: Floats  # (node, variant, parameter)
+    keys: Integers  # (node,): the random stream
+    typical: Floats  # (node, parameter): the same for a subject's nodes; where guides start from

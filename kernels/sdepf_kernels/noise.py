@@ -108,8 +108,7 @@ def _direction(word: np.uint32) -> tuple[np.float32, np.float32]:
 
 
 @helper
-def draw(generator: Integers, one: Floats, other: Floats, lanes: int) -> None:
-    """Fill two rows with independent standard normals."""
+def _draw_pair(generator: Integers, one: Floats, other: Floats, lanes: int) -> None:
     for i in range(min(lanes, LANES)):
         first, a, b, c, d = _next_word(
             generator[i], generator[i + LANES], generator[i + 2 * LANES], generator[i + 3 * LANES]
@@ -119,3 +118,22 @@ def draw(generator: Integers, one: Floats, other: Floats, lanes: int) -> None:
         radius = _radius(first) * F(math.sqrt(0.5))
         x, y = _direction(second)
         one[i], other[i] = radius * x, radius * y
+
+
+@inline
+def draw(generator: Integers, one: Floats, other: Floats, rows: int, lanes: int) -> None:
+    """Fill the first rows of two arrays with independent standard normals: the noise of two steps."""
+    for row in range(rows):
+        _draw_pair(generator, one[row], other[row], lanes)
+
+
+@helper
+def draw_merged(generator: Integers, noise: Floats, into: int, rows: int, merge: int, lanes: int) -> None:
+    """Fill ``noise[into]`` with the scaled sum of the next `merge` steps' noise, using the rest as scratch."""
+    scale = F(1 / math.sqrt(merge))
+    for pair in range(merge // 2):
+        draw(generator, noise[1 - into], noise[2], rows, lanes)
+        for row in range(rows):
+            total, one, other = noise[into, row], noise[1 - into, row], noise[2, row]
+            for i in range(lanes):
+                total[i] = (total[i] if pair else F(0)) + (one[i] + other[i]) * scale

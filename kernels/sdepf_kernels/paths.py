@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .guide import build_guide, set_anchor
 from .jit import Floats, Integers, inline, kernel
-from .layout import LANES, OBSERVE, Program, Schedule
+from .layout import GUIDE_LANES, LANES, OBSERVE, Nodes, Program, Schedule
 from .maths import INF
 from .noise import PARTICLE, assign_stream
 from .tiles import Workspace, padded, reach
@@ -42,43 +43,38 @@ def _take_up(ancestors: Integers, variants: int, first_row: int, particles: Inte
 
 @kernel
 def run_paths(
-    program: Program,
-    schedule: Schedule,
-    blocks: Integers,
-    subjects: Integers,
-    parameters: Floats,
-    keys: Integers,
-    lineage: Integers,
-    work: Workspace,
-    out: PathOutput,
-    stop: Integers,
+    program: Program, schedule: Schedule, blocks: Integers, nodes: Nodes, lineage: Integers, work: Workspace, out: PathOutput
 ) -> None:
-    """Run each node's paths under each of its variants, ``parameters[node, variant]``.
+    """Run each node's paths under each of its variants, a block of one subject's nodes at a time.
 
     On the way to a record a path takes the noise of particle ``lineage[node, position, path]`` of the
-    filter ``keys[node]``. If `lineage` has no positions, path j is particle j throughout.
+    node's filter. If `lineage` has no positions, path j is particle j throughout.
     """
-    variants, paths = parameters.shape[1], lineage.shape[2]
-    tile, streams = work.tiles[0], work.streams[0]
-    density = tile[program.states + program.parameters]
-
+    variants, paths = nodes.parameters.shape[1], lineage.shape[2]
+    tile, streams, zero = work.tiles[0], work.streams[0], np.int64(0)
+    density, width = tile[program.states + program.parameters], GUIDE_LANES if program.guide_rows else LANES
+    subject = -1
     for b in range(blocks.size - 1):
-        subject, end = subjects[blocks[b]], blocks[b + 1] * variants * paths
-        node, variant, path = blocks[b], np.int64(0), np.int64(0)
-        for begin in range(node * variants * paths, end, LANES):
-            lanes = min(end - begin, LANES)
+        node, variant, path = blocks[b], zero, zero
+        if program.guide_rows and nodes.subjects[node] != subject:
+            set_anchor(program, schedule, nodes.subjects[node], nodes.typical[node], work)
+        subject, end = nodes.subjects[node], blocks[b + 1] * variants * paths
+        for begin in range(node * variants * paths, end, width):
+            lanes = min(end - begin, width)
             for i in range(lanes):
                 for p in range(program.parameters):
-                    tile[program.states + p, i] = parameters[node, variant, p]
-                assign_stream(streams, i, keys[node], path)
+                    tile[program.states + p, i] = nodes.parameters[node, variant, p]
+                assign_stream(streams, i, nodes.keys[node], path)
                 node, variant, path = _next_row(node, variant, path, variants, paths)
+            if program.guide_rows:
+                build_guide(program, schedule, subject, work, padded(lanes), np.bool_(1), np.bool_(1))
 
-            total, failed_at = out.log_density[begin:], out.failed_at[begin:]
+            total, failed_at, slot = out.log_density[begin:], out.failed_at[begin:], zero
             for position in range(schedule.first[subject + 1] - schedule.first[subject]):
                 if lineage.size:
                     _take_up(lineage[:, position], variants, begin, streams[PARTICLE : PARTICLE + lanes])
-                reach(program, schedule, subject, position, work, np.int64(0), padded(lanes), stop)
-                if stop[0]:
+                slot = reach(program.particle, schedule, subject, position, slot, work, zero, padded(lanes))
+                if work.stop[0]:
                     return
                 if schedule.kind[schedule.first[subject] + position] != OBSERVE:
                     continue

@@ -1,4 +1,4 @@
-"""Moving one tile of particles from record to record. Filters, replays and simulations all use this."""
+"""Moving one tile of particles from record to record. Filters, guides and simulations all use this."""
 
 import math
 from typing import NamedTuple
@@ -6,32 +6,35 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import Floats, Integers, call, helper, inline
-from .layout import DOSE, LANES, OBSERVE, START, STRIDE, TIME, VECTOR, Program, Schedule
-from .noise import GENERATOR_WORDS, STREAM_WORDS, draw, seed
-
-
-@inline
-def padded(lanes: int) -> int:
-    """How many lanes of a tile to run when `lanes` are left to do."""
-    return min((lanes + VECTOR - 1) // VECTOR * VECTOR, LANES)
+from .layout import GUIDE_LANES, LANES, OBSERVE, START, STRIDE, TIME, VECTOR, Functions, Program, Schedule
+from .noise import GENERATOR_WORDS, STREAM_WORDS, draw, draw_merged, seed
 
 
 class Workspace(NamedTuple):
     """One thread's memory, allocated before a kernel is called."""
 
     tiles: Floats  # (tile, row, lane)
+    flat_tiles: Floats  # the same memory
     streams: Integers  # (tile, word)
     generator: Integers
-    noise: Floats  # (2, Wiener process, lane): normals come in pairs, so two steps are drawn at once
+    noise: Floats  # (3, Wiener process, lane): normals come in pairs, so two steps are drawn at once
+    guide: Floats  # (slot, row, lane)
+    anchor: Floats  # (slot, row): the guide at a subject's typical parameters
+    stop: Integers  # shared by all threads: kernels return soon after stop[0] is set
 
 
-def workspace(program: Program, lanes: int) -> Workspace:
-    tiles, noises = -(-lanes // LANES), max(program.start_noises, program.step_noises, 1)
+def workspace(program: Program, tiles: int, slots: int, stop: Integers) -> Workspace:
+    noises = max(program.particle.start_noises, program.particle.step_noises, 1)
+    memory = _aligned((tiles, program.rows, STRIDE), np.float64)
     return Workspace(
-        _aligned((tiles, program.rows, STRIDE), np.float64),
+        memory,
+        memory.reshape(-1),
         _aligned((tiles, STREAM_WORDS), np.uint32),
         _aligned((GENERATOR_WORDS,), np.uint32),
-        _aligned((2, noises, LANES), np.float32),
+        _aligned((3, noises, LANES), np.float32),
+        _aligned((slots + 1, program.guide_rows, GUIDE_LANES), np.float64),
+        np.zeros((slots + 1, program.guide_rows)),
+        stop,
     )
 
 
@@ -41,40 +44,43 @@ def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 // memory.itemsize :][: math.prod(shape)].reshape(shape)
 
 
+@inline
+def padded(lanes: int) -> int:
+    return (lanes + VECTOR - 1) // VECTOR * VECTOR
+
+
+@inline
+def apply(
+    address: int, work: Workspace, tile: int, half: int, slot: int, record: Floats, t: float, h: float, lanes: int, first: bool, last: bool
+) -> None:
+    """Call a generated function. `first` asks it to refresh what it keeps for a whole gap."""
+    call(address, work.tiles[tile], work.noise[half], record, work.guide[slot], work.anchor[slot], t, h, lanes, first, last)
+
+
 @helper
 def reach(
-    program: Program,
-    schedule: Schedule,
-    subject: int,
-    position: int,
-    work: Workspace,
-    which_tile: int,
-    lanes: int,
-    stop: Integers,
-) -> None:
-    """Step a tile up to a subject's record and apply it. Returns early once `stop[0]` is set."""
+    functions: Functions, schedule: Schedule, subject: int, position: int, slot: int, work: Workspace, tile: int, lanes: int
+) -> int:
+    """Step a tile up to a subject's record and apply it. Returns the slot reached."""
     index = schedule.first[subject] + position
     kind, record, steps = schedule.kind[index], schedule.records[index], schedule.steps[index]
-    tile, generator, noise = work.tiles[which_tile], work.generator, work.noise
-    noises = program.start_noises if kind == START else program.step_noises
+    generator, noise = work.generator, work.noise
+    noises = functions.start_noises if kind == START else functions.step_noises
     if noises:
-        seed(generator, work.streams[which_tile], position, lanes)
+        seed(generator, work.streams[tile], position, lanes)
     if kind == START:
-        for w in range(noises):
-            draw(generator, noise[0, w], noise[1, w], lanes)
-        call(program.start, tile, noise, record, record[TIME], 0.0, lanes, 1)
-        return
-
-    previous = schedule.records[index - 1]  # covariates carry forward
-    h = (record[TIME] - previous[TIME]) / steps
-    for k in range(steps):
-        if stop[0]:
-            return
-        if k % 2 == 0:
-            for w in range(noises):
-                draw(generator, noise[0, w], noise[1, w], lanes)
-        call(program.step, tile, noise[k % 2], previous, previous[TIME] + k * h, h, lanes, k == 0)
-    if kind == DOSE:
-        call(program.dose, tile, noise, record, record[TIME], 0.0, lanes, 1)
-    elif kind == OBSERVE:
-        call(program.observe, tile, noise, record, record[TIME], 0.0, lanes, 1)
+        draw(generator, noise[0], noise[1], noises, lanes)
+    else:
+        previous = schedule.records[index - 1]  # covariates carry forward
+        h = (record[TIME] - previous[TIME]) / steps
+        for k in range(steps):
+            if work.stop[0]:
+                return slot
+            if noises and schedule.merge > 1:
+                draw_merged(generator, noise, k % 2, noises, schedule.merge, lanes)
+            elif noises and k % 2 == 0:
+                draw(generator, noise[0], noise[1], noises, lanes)
+            apply(functions.step, work, tile, k % 2, slot + k, previous, previous[TIME] + k * h, h, lanes, k == 0, k == steps - 1)
+    event = functions.start if kind == START else functions.observe if kind == OBSERVE else functions.dose
+    apply(event, work, tile, np.int64(0), slot + steps, record, record[TIME], 0.0, lanes, np.bool_(1), np.bool_(1))
+    return slot + steps + 1

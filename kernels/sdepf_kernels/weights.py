@@ -1,4 +1,4 @@
-"""The weights of one filter: updating, normalising and resampling."""
+"""The weights of one filter: normalising and resampling."""
 
 import math
 
@@ -12,10 +12,10 @@ SIZE_BITS = 2**63 - 1
 
 @helper
 def _largest_after_losses(log_weights: Floats) -> tuple[float, int]:
-    """Turn NaN into -inf. Return the largest log-weight and the number of NaN."""
+    """Turn NaN and +inf into -inf. Return the largest log-weight and the number so lost."""
     lost, best = 0, -SIZE_BITS
     for i in range(log_weights.size):
-        is_lost = log_weights[i] != log_weights[i]
+        is_lost = not log_weights[i] < INF
         lost += is_lost
         log_weights[i] = value = select(is_lost, -INF, log_weights[i])
         # A maximum of floats does not vectorise; one of integers in the same order does.
@@ -31,13 +31,6 @@ def _sums(weights: Floats) -> tuple[float, float]:
         total += weights[i]
         squares += weights[i] * weights[i]
     return total, squares
-
-
-@helper
-def multiply(log_weights: Floats, log_densities: Floats) -> None:
-    """Weigh by an observation. A weight of zero stays zero, so no particle is lost twice."""
-    for i in range(log_weights.size):
-        log_weights[i] = select(log_weights[i] == -INF, -INF, log_weights[i] + log_densities[i])
 
 
 @helper

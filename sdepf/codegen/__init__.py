@@ -1,7 +1,18 @@
 """From a traced model to machine code: equations, then Numba source, then a cached program."""
 
 from .compiler import CompiledProgram, compile_program
-from .equations import SCHEMES, Equations, particle_equations
+from .equations import Equations, particle_equations
+from .guided import guided_equations
 from .moments import forecast_equations, moment_equations
+from .schemes import SCHEMES
 
-__all__ = ["SCHEMES", "CompiledProgram", "Equations", "compile_program", "forecast_equations", "moment_equations", "particle_equations"]
+__all__ = [
+    "SCHEMES",
+    "CompiledProgram",
+    "Equations",
+    "compile_program",
+    "forecast_equations",
+    "guided_equations",
+    "moment_equations",
+    "particle_equations",
+]

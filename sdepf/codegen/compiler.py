@@ -14,11 +14,11 @@ from typing import Any
 import numba
 
 from sdepf_kernels import jit
-from sdepf_kernels.layout import Program
+from sdepf_kernels.layout import GUIDE_LANES, LANES, Functions, Program
 
-from ..model.expression import Expr, labels
 from .equations import Equations
-from .source import write_function
+from .source import Rows, write_function
+from .symbols import noise_in
 
 _lock = threading.Lock()
 
@@ -52,25 +52,22 @@ def _compiled(source: str) -> Any:
 class CompiledProgram:
     """A program as source, which can be pickled; `load` compiles it or finds it in a cache."""
 
-    sources: tuple[str, ...]
+    functions: list[tuple[list[str], list[int]]]  # sources, and numbers of normals
     sizes: tuple[int, ...]
 
     def load(self) -> Program:
         with _lock:
-            return Program(*(_compiled(source).address for source in self.sources), *self.sizes)
-
-
-def _noises(roots: list[Expr]) -> int:
-    return max(labels(roots, "noise"), default=-1) + 1
+            loaded = [Functions(*(_compiled(each).address for each in sources), *noises) for sources, noises in self.functions]
+        return Program(*(loaded * 3)[:3], *self.sizes)
 
 
 def compile_program(equations: Equations, dosed: bool) -> CompiledProgram:
-    """Lay `equations` out on a tile. Without `dosed` the dose function is not needed, and does nothing."""
-    states = len(equations.start)
-    density = states + equations.parameters
-    start, _ = write_function(dict(enumerate(equations.start)), states)
-    step, scratch = write_function(dict(enumerate(equations.step)), states, scratch=density + 1)
-    dose, _ = write_function(dict(enumerate(equations.dose if dosed else [])), states)
-    observe, _ = write_function({**dict(enumerate(equations.observe)), density: equations.log_density}, states)
-    sizes = states, equations.parameters, density + 1 + scratch, _noises(equations.start), _noises(equations.step)
-    return CompiledProgram((start, step, dose, observe), sizes)
+    """Lay `equations` out on a tile. Unless the data are `dosed`, the dose functions are left empty."""
+    rows = Rows(equations.states, equations.parameters, GUIDE_LANES if equations.guide_rows else LANES)
+    functions, scratch = [], 0
+    for events in (equations.particle, *equations.guiding):
+        events = events if dosed else events._replace(dose={})
+        sources, kept = zip(*(write_function(each, rows, hoist=each is events.step) for each in events), strict=True)
+        functions.append((list(sources), [len(noise_in(list(each.values()))) for each in (events.start, events.step)]))
+        scratch = max(scratch, *kept)
+    return CompiledProgram(functions, (rows.states, rows.parameters, rows.scratch + scratch, equations.guide_rows, equations.path_rows))

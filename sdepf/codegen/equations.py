@@ -1,70 +1,75 @@
 """What happens to one particle at the start, in a step, at a dose and at an observation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..model import Distribution, Model
-from ..model.expression import TIME, ZERO, Expr, call, substitute, where
+from ..model.expression import Expr, call, expression, where
+from .schemes import SCHEMES
+from .symbols import DENSITY, LAST, TARGET, VALUE, all_finite, linear_in_noise, noise_in, symbols
 
-STEP = Expr("step")  # its length
-VALUE = Expr("value")  # a record's DV or AMT
-TARGET = Expr("target")  # the position of a dose's CMT among the model's doses
+#: Targets and their new values, all computed from the old ones.
+Assignments = dict[Expr, Expr]
 
 
-def symbols(kind: str, count: int) -> list[Expr]:
-    return [Expr(kind, label=k) for k in range(count)]
+class Events(NamedTuple):
+    start: Assignments
+    step: Assignments
+    dose: Assignments
+    observe: Assignments
 
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """The new states after each kind of event, in the old states, parameters and standard normal noise."""
+    """A program before it is compiled: see `sdepf_kernels.layout.Program`."""
 
-    start: list[Expr]
-    step: list[Expr]
-    dose: list[Expr]
-    observe: list[Expr]
-    log_density: Expr  # of the observation, given the states before it; NaN marks a lost particle
+    states: int
     parameters: int
+    particle: Events
+    guiding: tuple[Events, ...] = ()  # the scout and the backward pass
+    guide_rows: int = 0
+    path_rows: int = 0
 
 
-def _shocks(model: Model) -> list[Expr]:
-    """G(x) ΔW, with the diffusion taken at the start of the step as Itô's integral requires."""
-    root = call("sqrt", STEP)
-    pairs = list(zip(model.diffusion, symbols("noise", len(model.diffusion)), strict=True))
-    return [sum((column[i] * root * z for column, z in pairs), ZERO) for i in range(len(model.states))]
+def assign(targets: Iterable[Expr], values: Iterable[Any]) -> Assignments:
+    return {target: expression(value) for target, value in zip(targets, values, strict=True)}
 
 
-def euler(model: Model) -> list[Expr]:
-    """Euler-Maruyama: x + f(x) h + G(x) ΔW."""
+def by_output(model: Model, value: Callable[[Distribution], Any]) -> Expr:
+    """The `value` of whichever output the record observes."""
+    first, *others = (expression(value(each)) for each in model.outputs.values())
+    for target, other in enumerate(others, 1):
+        first = where(call("equal", TARGET, target), other, first)
+    return first
+
+
+def transitions(model: Model, scheme: str) -> tuple[list[Expr], list[Expr], list[Expr]]:
+    """The states after the start, after a step and after a dose."""
     x = symbols("state", len(model.states))
-    return [each + shock + f * STEP for each, f, shock in zip(x, model.drift, _shocks(model), strict=True)]
+    noise = iter(symbols("noise", len(x)))
+    start = [each.draw(next(noise)) if isinstance(each, Distribution) else each for each in model.initial]
+    step = SCHEMES[scheme](model)
+    if model.observes_exactly:  # only a step that is linear in its noise can be solved to hit a value
+        mean, loading = linear_in_noise(step)
+        shocks = loading @ np.array(noise_in(step), object)
+        step = step if scheme == "euler" else [where(LAST, m + s, new) for m, s, new in zip(mean, shocks, step, strict=True)]
+    dose = list(x)
+    for target, (state, bioavailability) in enumerate(model.doses.values()):
+        dose[state] = dose[state] + where(call("equal", TARGET, target), bioavailability * VALUE, 0)
+    return start, step, dose
 
 
-def heun(model: Model) -> list[Expr]:
-    """Average the drift over the start of the step and its Euler prediction, noise included."""
-    x, shocks = symbols("state", len(model.states)), _shocks(model)
-    # Times a hair inside the step, so that a switch in the drift at either end is seen from within.
-    before = substitute(model.drift, {TIME: TIME + 1e-9 * STEP})
-    predicted = {each: each + shock + f * STEP for each, f, shock in zip(x, before, shocks, strict=True)}
-    after = substitute(model.drift, {**predicted, TIME: TIME + (1 - 1e-9) * STEP})
-    return [x[i] + shocks[i] + (before[i] + after[i]) * (0.5 * STEP) for i in range(len(x))]
-
-
-SCHEMES: dict[str, Callable[[Model], list[Expr]]] = {"euler": euler, "heun": heun}
-
-
-def all_finite(values: Sequence[Expr]) -> Expr:
-    return call("isfinite", sum(values, ZERO))
+def unless_lost(model: Model, log_density: Expr) -> Expr:
+    """A state that has overflowed loses its particle even if the observation does not involve it."""
+    return where(all_finite(symbols("state", len(model.states))), log_density, math.nan)
 
 
 def particle_equations(model: Model, scheme: str) -> Equations:
     x = symbols("state", len(model.states))
-    noise = iter(symbols("noise", len(x)))
-    start = [each.draw(next(noise)) if isinstance(each, Distribution) else each for each in model.initial]
-    dose = list(x)
-    for target, (state, bioavailability) in enumerate(model.doses.values()):
-        dose[state] = dose[state] + where(call("equal", TARGET, target), bioavailability * VALUE, 0)
-    # A state that has overflowed loses its particle even if the observation does not involve it.
-    log_density = where(all_finite(x), model.observation.log_density(VALUE), math.nan)
-    return Equations(start, SCHEMES[scheme](model), dose, x, log_density, len(model.population.declared))
+    log_density = unless_lost(model, by_output(model, lambda each: each.log_density(VALUE)))
+    events = Events(*(assign(x, new) for new in transitions(model, scheme)), {DENSITY: log_density})
+    return Equations(len(x), len(model.population.declared), events)

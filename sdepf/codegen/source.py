@@ -5,11 +5,15 @@ value. The loop body is straight-line scalar code for one particle.
 """
 
 import math
-from collections.abc import Mapping
+from typing import NamedTuple
 
 from sdepf_kernels import layout
 
+from ..errors import TooLarge
 from ..model.expression import ONE, Expr, build, in_order
+from .equations import Assignments
+
+MAX_OPERATIONS = 20_000  # in one function; compiling this many takes minutes
 
 _HEADER = """\
 import math
@@ -20,7 +24,7 @@ from sdepf_kernels import maths
 from sdepf_kernels.jit import select
 
 
-def function(tile, noise, record, t, h, lanes, first):
+def function(tile, noise, record, guide, anchor, t, h, lanes, first, last):
 """
 
 _CODE = {
@@ -44,7 +48,7 @@ _CODE = {
 
 # What an expression varies with decides where it is computed.
 _PATH, _PARAMETER, _TIME = 1, 2, 4
-_VARIES = {"state": _PATH, "noise": _PATH, "parameter": _PARAMETER, "time": _TIME}
+_VARIES = {"state": _PATH, "noise": _PATH, "guide": _PATH, "parameter": _PARAMETER, "time": _TIME, "last": _TIME, "anchor": _TIME}
 
 
 def _variation(nodes: list[Expr]) -> dict[Expr, int]:
@@ -69,48 +73,73 @@ def _with_reciprocals(roots: list[Expr]) -> list[Expr]:
     return [new[root] for root in roots]
 
 
+class Rows(NamedTuple):
+    """The sizes that fix where a symbol lies."""
+
+    states: int
+    parameters: int
+    lanes: int
+
+    @property
+    def scratch(self) -> int:
+        return self.states + self.parameters + 1
+
+
 def _cell(row: int) -> str:
     return f"tile[i + {row * layout.STRIDE}]"
 
 
-def _leaf(node: Expr, states: int) -> str:
+def _leaf(node: Expr, rows: Rows) -> str:
     match node.op:
         case "constant":
-            return repr(node.label) if math.isfinite(node.label) else repr(node.label).replace("inf", "math.inf").replace("nan", "math.nan")
+            return repr(node.label).replace("inf", "math.inf").replace("nan", "math.nan")
         case "state":
             return _cell(node.label)
         case "parameter":
-            return _cell(states + node.label)
+            return _cell(rows.states + node.label)
+        case "density":
+            return _cell(rows.states + rows.parameters)
         case "noise":
             return f"np.float64(noise[i + {node.label * layout.LANES}])"
+        case "guide":
+            return f"guide[i + {node.label * layout.GUIDE_LANES}]"
+        case "anchor":
+            return f"anchor[{node.label}]"
         case "covariate":
             return f"record[{layout.COVARIATES + node.label}]"
-    return {"time": "t", "step": "h", "value": f"record[{layout.VALUE}]", "target": f"record[{layout.TARGET}]"}[node.op]
+        case "value" | "target":
+            return f"record[{layout.VALUE if node.op == 'value' else layout.TARGET}]"
+    return {"time": "t", "step": "h", "last": "np.float64(last)"}[node.op]
 
 
-def write_function(outputs: Mapping[int, Expr], states: int, scratch: int | None = None) -> tuple[str, int]:
-    """Source that stores each expression in its row of the tile, and how many scratch rows it uses.
+def write_function(assignments: Assignments, rows: Rows, hoist: bool) -> tuple[str, int]:
+    """Source that carries out the assignments in every lane, and how many scratch rows it uses.
 
-    What is the same in all lanes is computed before the loop. Given a first `scratch` row, what varies
-    only with the parameters is computed once per gap between records, and kept there.
+    What is the same in all lanes is computed before the loop. With `hoist`, what varies only with the
+    parameters is computed once per gap between records, and kept in scratch rows.
     """
-    stored = zip(outputs, _with_reciprocals(list(outputs.values())), strict=True)
-    outputs = {row: root for row, root in stored if root is not Expr("state", label=row)}
+    stored = zip(assignments, _with_reciprocals(list(assignments.values())), strict=True)
+    outputs = {target: root for target, root in stored if root is not target}
     nodes = in_order(outputs.values())
+    if len(nodes) > MAX_OPERATIONS:
+        raise TooLarge(
+            f"One step of this method takes {len(nodes):,} operations for this model; the limit is {MAX_OPERATIONS:,}. "
+            "Use fewer states, or Bootstrap with sde.outer.MonteCarlo, which carry no covariance matrix."
+        )
     varies, name = _variation(nodes), {node: f"v{k}" for k, node in enumerate(nodes)}
 
     def assign(node: Expr) -> str:
-        code = _CODE[node.op].format(*(name[arg] for arg in node.args)) if node.args else _leaf(node, states)
+        code = _CODE[node.op].format(*(name[arg] for arg in node.args)) if node.args else _leaf(node, rows)
         return f"{name[node]} = {code}"
 
     def loop(lines: list[str]) -> list[str]:
-        return [f"for i in range(min(lanes, {layout.LANES})):", *(f"    {line}" for line in lines or ["pass"])]
+        return [f"for i in range(min(lanes, {rows.lanes})):", *(f"    {line}" for line in lines or ["pass"])]
 
     by_lane = [node for node in nodes if varies[node] & (_PATH | _PARAMETER)]
-    hoisted = {node for node in by_lane if scratch and node.args and varies[node] == _PARAMETER}
+    hoisted = {node for node in by_lane if hoist and node.args and varies[node] == _PARAMETER}
     body = [node for node in by_lane if node not in hoisted]
     read = {arg for node in body for arg in node.args} | set(outputs.values())
-    kept = {node: (scratch or 0) + k for k, node in enumerate(n for n in by_lane if n in hoisted and n in read)}
+    kept = {node: rows.scratch + k for k, node in enumerate(n for n in by_lane if n in hoisted and n in read)}
 
     lines = [assign(node) for node in nodes if not varies[node] & (_PATH | _PARAMETER)]
     if kept:
@@ -120,5 +149,5 @@ def write_function(outputs: Mapping[int, Expr], states: int, scratch: int | None
     name |= {node: f"w{k}" for k, node in enumerate(by_lane)}  # one assignment per name compiles faster
     each = [f"{name[node]} = {_cell(row)}" for node, row in kept.items()]
     each += [assign(node) for node in body if node.args or node in read]
-    each += [f"{_cell(row)} = {name[root]}" for row, root in outputs.items()]
+    each += [f"{_leaf(target, rows)} = {name[root]}" for target, root in outputs.items()]
     return _HEADER + "".join(f"    {line}\n" for line in lines + loop(each)), len(kept)

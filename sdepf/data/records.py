@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import DataError, listed, suggest
 from .table import Table, folded, load_table
 
-SUPPORTED = ("id", "time", "dv", "amt", "evid", "cmt", "mdv")
+SUPPORTED = ("id", "time", "dv", "amt", "evid", "cmt", "mdv", "dvid")
 # Standard columns that would change the meaning of the records. They are refused when in use.
 UNSUPPORTED = {
     **dict.fromkeys(("rate", "dur", "tinf"), "infusions"),
@@ -17,7 +17,7 @@ UNSUPPORTED = {
     "ss": "steady-state doses",
     **dict.fromkeys(("cens", "limit"), "censored observations"),
 }
-OUTPUT_LABELS = ("dvid", "ytype", "adm")  # harmless while they hold a single value
+SINGLE_VALUED = {"ytype": "name it with dvid= if it tells outputs apart", "adm": "name it with cmt= if it tells doses apart"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,11 +90,11 @@ def read_data(
     decimal, encoding
         For a file in which they cannot be told.
     **columns
-        ``id=``, ``time=``, ``dv=``, ``amt=``, ``evid=``, ``cmt=`` and ``mdv=`` name the standard columns,
+        ``id=``, ``time=``, ``dv=``, ``amt=``, ``evid=``, ``cmt=``, ``mdv=`` and ``dvid=`` name the standard columns,
         which are otherwise found by those names in any letter case. ``rate=False``, for example, says
         that the column RATE is an ordinary covariate.
     """
-    roles = (*SUPPORTED, *UNSUPPORTED, *OUTPUT_LABELS)
+    roles = (*SUPPORTED, *UNSUPPORTED, *SINGLE_VALUED)
     for role in columns:
         if role not in roles:
             raise DataError(f"read_data has no argument {role!r}. {suggest(role, roles, 'column arguments')}")
@@ -182,12 +182,11 @@ class _Rows:
                 values, bad = self.table.numbers(self.columns[role])
                 in_use = bad | (np.nan_to_num(values) != 0)
                 self.refuse(in_use, role, f"but {UNSUPPORTED[role]} are not supported. {otherwise}")
-            elif role in OUTPUT_LABELS:
+            elif role in SINGLE_VALUED:
                 labels = self.table.text(self.columns[role]).to_numpy(object)
                 given = ~np.isin(labels, ("", ".", "0", "0.0"))
                 several = given & (labels != labels[np.argmax(given)])
-                what = "routes by ADM (use CMT)" if role == "adm" else "outputs"
-                self.refuse(several, role, f"but several {what} are not supported. Keep one. {otherwise}")
+                self.refuse(several, role, f"unlike earlier rows: {SINGLE_VALUED[role]}. {otherwise}")
 
     def classify(self) -> pd.DataFrame:
         """The standard columns as numbers, and each row's `kind`."""
@@ -209,7 +208,8 @@ class _Rows:
         compartment = np.nan_to_num(self.numbers("cmt", needed=dose))
         compartment = np.where(dose & (compartment == 0), 1, compartment)
         columns = {"ID": self.ids, "TIME": time, "DV": dv, "AMT": amount, "CMT": compartment, "kind": kind}
-        return pd.DataFrame(columns).dropna(subset="TIME")
+        output = self.table.text(self.columns["dvid"]).to_numpy(object) if "dvid" in self.columns else ""
+        return pd.DataFrame({**columns, "DVID": output}).dropna(subset="TIME")
 
     def in_time_order(self, records: pd.DataFrame, sort: bool) -> pd.DataFrame:
         subject, time = pd.factorize(self.ids)[0][records.index], records["TIME"].to_numpy()

@@ -1,7 +1,7 @@
 """The inner level: one subject's likelihood with its effects held fixed."""
 
-from .bootstrap import Bootstrap
+from .filters import Bootstrap, Guided
 from .kalman import Kalman
 from .protocol import InnerMethod, Nodes, Runs
 
-__all__ = ["Bootstrap", "InnerMethod", "Kalman", "Nodes", "Runs"]
+__all__ = ["Bootstrap", "Guided", "InnerMethod", "Kalman", "Nodes", "Runs"]

@@ -6,11 +6,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from sdepf_kernels.layout import Schedule
-from sdepf_kernels.paths import PathOutput
 
 from ..codegen import moment_equations
 from ..study import Study
-from .paths import as_runs, follow_paths
+from .paths import follow_paths, run_without_noise
 from .protocol import QUANTILES, Nodes, Progress, Runs, check_stepping
 
 
@@ -35,19 +34,18 @@ class Kalman:
     def pilot(self) -> "Kalman":
         return self
 
-    def _follow(self, study: Study, nodes: Nodes, threads: int, traced: bool) -> tuple[Schedule, PathOutput]:
-        assert self.dt is not None, "the likelihood settles the step first"
-        schedule = study.schedule(self.dt, self.substeps, nodes.subjects)
-        program = study.program(moment_equations, self.scheme)
-        return schedule, follow_paths(study, program, schedule, nodes, threads, traced)
+    def _schedule(self, study: Study, nodes: Nodes, merge: int = 1) -> Schedule:
+        assert self.dt is not None, "the likelihood chooses the step first"
+        return study.schedule(self.dt, self.substeps, nodes.subjects, merge)
 
-    def run(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Runs:
-        schedule, out = self._follow(study, nodes, threads, traced=False)
-        return as_runs(study, schedule, nodes, out)
+    def run(self, study: Study, nodes: Nodes, particles: int, threads: int, merges: tuple[int, ...] = (1,)) -> Runs:
+        schedules = [self._schedule(study, nodes, merge) for merge in merges]
+        return run_without_noise(study, study.program(moment_equations, self.scheme), schedules, nodes, threads)
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
-        schedule, out = self._follow(study, nodes, threads, traced=True)
-        trace, states = out.trace[0], len(study.model.states)
+        program, states = study.program(moment_equations, self.scheme), len(study.model.states)
+        trace = follow_paths(study, program, self._schedule(study, nodes), nodes, threads, traced=True).trace[0]
         mean, sd = trace[:, :states], np.sqrt(np.maximum(trace[:, states : 2 * states], 0))
-        quantiles = mean + ndtri(QUANTILES)[:, None, None] * sd
-        return Progress(as_runs(study, schedule, nodes, out), trace[:, -1], np.full(len(trace), np.nan), mean, quantiles)
+        with np.errstate(invalid="ignore"):
+            quantiles = mean + ndtri(QUANTILES)[:, None, None] * sd
+        return Progress(self.run(study, nodes, 0, threads), trace[:, -1], np.full(len(trace), np.nan), mean, quantiles)

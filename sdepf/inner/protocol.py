@@ -4,25 +4,15 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from sdepf_kernels.layout import Nodes
+
 from ..codegen import SCHEMES
 from ..errors import is_number, whole_number
 from ..study import MAX_STEPS, Study
 
 
-class Nodes(NamedTuple):
-    """Likelihoods to estimate, independently of one another. A subject's nodes are adjacent.
-
-    Each node has one or more *variants* of its parameters. Every variant's estimate is unbiased, and
-    all share the first one's noise, so that differences between nearby variants are precise.
-    """
-
-    subjects: np.ndarray  # (node,)
-    parameters: np.ndarray  # (node, variant, parameter), effects applied
-    keys: np.ndarray  # (node,): the random stream
-
-
 class Runs(NamedTuple):
-    log_lik: np.ndarray  # (node, variant); never NaN
+    log_lik: np.ndarray  # (node, column); never NaN
     lost: np.ndarray  # (node,): particles that overflowed or left the model's domain
     failed_at: np.ndarray  # (node,): position of the record at which the likelihood became 0, if it did
     cost: np.ndarray  # (node,): particle-steps run
@@ -49,8 +39,13 @@ class InnerMethod(Protocol):
     def pilot(self) -> "InnerMethod":
         """A smooth approximation to this method, for placing the outer level's nodes."""
 
-    def run(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Runs:
-        """Estimate each node's log-likelihood, with `particles` as `particle_count` gave it."""
+    def run(self, study: Study, nodes: Nodes, particles: int, threads: int, merges: tuple[int, ...] = (1,)) -> Runs:
+        """Estimate each node's log-likelihood, with `particles` as `particle_count` gave it.
+
+        There is a column for each of the `merges` (steps that many times as long) and, within it, each
+        variant of the parameters. Each is unbiased, and all share the first one's noise, so that the
+        differences between them are precise.
+        """
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
         """Like `run` for replicates of one node, with their pooled course over time."""

@@ -10,8 +10,9 @@ import numpy as np
 from ..errors import whole_number
 
 BLOCK_LANES = 1024
+RECORD_WORK = 4  # a record costs about as much as this many steps
 TASK_WORK = 2e5  # in particle-steps: handing less than this to a thread costs more than it saves
-TASKS_PER_THREAD = 16
+TASKS_PER_THREAD = 24
 
 
 def thread_count(threads: int | None) -> int:
@@ -20,17 +21,17 @@ def thread_count(threads: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _block_edges(subjects: np.ndarray, lanes_per_node: int) -> np.ndarray:
+def _block_edges(subjects: np.ndarray, nodes_per_block: int) -> np.ndarray:
     """Blocks depend on nothing but each subject's own nodes, so neither do the bits of a result."""
     index = np.arange(len(subjects))
     run_start = np.maximum.accumulate(np.where(np.diff(subjects, prepend=-1) != 0, index, 0))
-    return np.append(index[(index - run_start) % max(BLOCK_LANES // lanes_per_node, 1) == 0], len(subjects))
+    return np.append(index[(index - run_start) % nodes_per_block == 0], len(subjects))
 
 
 def run_blocks(
     task: Callable[[slice, np.ndarray, np.ndarray], None],
     subjects: np.ndarray,
-    lanes_per_node: int,
+    nodes_per_block: int,
     work: np.ndarray,
     threads: int,
 ) -> None:
@@ -38,9 +39,9 @@ def run_blocks(
 
     A kernel must return soon after ``stop[0]`` is set.
     """
-    edges, stop = _block_edges(subjects, lanes_per_node), np.zeros(1, np.int64)
+    edges, stop = _block_edges(subjects, nodes_per_block), np.zeros(1, np.int64)
     done = np.append(0, np.cumsum(work))[edges]
-    shares = int(np.clip(done[-1] / TASK_WORK, 1, threads * TASKS_PER_THREAD))
+    shares = int(np.clip(done[-1] / TASK_WORK, 1, max((threads - 1) * TASKS_PER_THREAD, 2)))
     cuts = np.unique([0, *np.searchsorted(done, np.linspace(0, done[-1], shares + 1)[1:-1]), len(edges) - 1])
 
     def run(begin: int, end: int) -> None:

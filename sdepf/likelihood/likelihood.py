@@ -114,7 +114,7 @@ class Likelihood:
         particles = inner.particle_count(study, values)
         count = replicates_needed(ONE_NODE, 0, particles > 0)
         keys = spawn(named_keys(seed, "conditional", [study.ids[index]]), count)[0]
-        nodes = Nodes(np.full(count, index), np.tile(parameters, (count, 1, 1)), keys)
+        nodes = Nodes(np.full(count, index), np.tile(parameters, (count, 1, 1)), keys, np.tile(parameters, (count, 1)))
         runs, increment, ess, mean, quantiles = inner.watch(study, nodes, particles, self.nesting.threads)
 
         terms = Terms(runs.log_lik.reshape(1, 1, count, 1), np.zeros((1, count, 1, 0)), np.array([count]), False)

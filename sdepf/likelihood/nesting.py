@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inner import InnerMethod, Nodes, Runs
-from ..outer import OuterRule
+from ..outer import Laplace, OuterRule
 from ..outer.integral import Terms, apply_rule, replicates_needed
 from ..outer.modes import CLOSELY, ROUGHLY, LogFunction, find_modes, follow_modes
 from ..outer.placement import Placement
@@ -24,6 +24,7 @@ class Group:
     inner: InnerMethod
     outer: OuterRule
     placement: Placement | None = None
+    merges: tuple[int, ...] = (1,)  # the steps at which to run, as multiples of the inner method's own
 
     def take(self, which: np.ndarray | slice) -> "Group":
         return replace(self, subjects=self.subjects[which], placement=self.placement and self.placement.take(which))
@@ -51,17 +52,25 @@ class Nesting:
     def dim(self) -> int:
         return len(self.study.model.population.effects)
 
-    def run(
-        self, inner: InnerMethod, subjects: np.ndarray, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray, particles: int
-    ) -> Runs:
-        """The inner method at z (subject, variant, node, dim), with `thetas` (subject or 1, variant, names)."""
+    def parameters(self, thetas: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """(subject, node, variant, parameter), from z (subject, variant, node, dim) and `thetas` (subject or 1, ...)."""
         population = self.study.model.population
         b = z @ population.factor(thetas).swapaxes(-1, -2)
-        parameters = population.individual(thetas[:, None], b.swapaxes(1, 2))
+        return population.individual(thetas[:, None], b.swapaxes(1, 2))
+
+    def run(self, group: Group, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray, particles: int) -> Runs:
+        """The inner method at z, as `parameters` takes it. Results are (subject, column, node) or (subject, node)."""
+        parameters = self.parameters(thetas, z)
         count, size, variants, width = parameters.shape
-        nodes = Nodes(np.repeat(subjects, size), parameters.reshape(count * size, variants, width), keys.ravel())
-        runs = inner.run(self.study, nodes, particles, self.threads)
-        log_lik = runs.log_lik.reshape(count, size, variants).swapaxes(1, 2)
+        typical = self.parameters(thetas[:, :1], group.placement.centre[:, :1, :1]) if group.placement else parameters
+        nodes = Nodes(
+            np.repeat(group.subjects, size),
+            parameters.reshape(count * size, variants, width),
+            keys.ravel(),
+            np.repeat(typical[:, 0, 0], size, axis=0),
+        )
+        runs = group.inner.run(self.study, nodes, particles, self.threads, group.merges)
+        log_lik = runs.log_lik.reshape(count, size, -1).swapaxes(1, 2)
         return Runs(log_lik, *(each.reshape(count, size) for each in runs[1:]))
 
     def smooth(self, pilot: InnerMethod, subjects: np.ndarray, thetas: np.ndarray) -> LogFunction:
@@ -72,7 +81,7 @@ class Nesting:
             for part in (slice(begin, begin + size) for begin in range(0, len(z), size)):
                 subject, variant = np.divmod(which[part], len(thetas))
                 keys = np.zeros(values[part].shape, np.uint64)
-                runs = self.run(pilot, subjects[subject], thetas[variant, None], z[part, None], keys, 0)
+                runs = self.run(Group(subjects[subject], pilot, Laplace()), thetas[variant, None], z[part, None], keys, 0)
                 values[part] = runs.log_lik[:, 0]
             return values
 
@@ -114,7 +123,7 @@ class Nesting:
         lost, failed_at, cost = np.zeros((3, len(group.subjects)), np.int64)
 
         def log_f(which: np.ndarray, z: np.ndarray, node_keys: np.ndarray) -> np.ndarray:
-            runs = self.run(group.inner, group.subjects[which], thetas[None], z, node_keys, particles)
+            runs = self.run(group.take(which), thetas[None], z, node_keys, particles)
             lost[which], failed_at[which] = runs.lost.sum(axis=1), runs.failed_at.max(axis=1)
             cost[which] += runs.cost.sum(axis=1)
             return runs.log_lik

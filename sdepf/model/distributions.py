@@ -41,6 +41,11 @@ class Distribution(ABC):
         z = (value - self.location) / self.sd
         return -0.5 * z * z + ((log_slope - LOG_ROOT_TWO_PI) - call("log", self.sd))
 
+    def information(self) -> list[tuple[Expr, Expr]]:
+        """Each argument with its Fisher information, from which a guide takes its curvature."""
+        precision = 1 / (self.sd * self.sd)
+        return [(self.location, precision), (self.sd, 2 * precision)]
+
 
 class Normal(Distribution):
     """The normal distribution with this mean and standard deviation."""
@@ -66,3 +71,19 @@ class LogNormal(Distribution):
 
     def from_normal(self, value: Any) -> Expr:
         return np.exp(value)
+
+
+class Exact(Normal):
+    """An observation without noise, of a `value` that is linear in the states.
+
+    Where the value is already certain, as at ``t0`` with a fixed initial state, the observation must agree
+    with it and adds nothing to the log-likelihood.
+    """
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value, 0)
+
+
+def certain(y: Expr, value: Expr) -> Expr:
+    """The log-probability of observing `y` when only `value` is possible."""
+    return where(abs(y - value) <= 1e-9 * abs(y), 0, -math.inf)

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import ModelError, is_number, listed, suggest
-from .distributions import Distribution
-from .expression import ONE, ZERO, Expr, expression, labels, substitute
+from .distributions import Distribution, Exact, Normal
+from .derivatives import jacobian
+from .expression import ONE, ZERO, Expr, expression, in_order, labels, substitute
 from .parameters import REAL, Population
 from .tracing import Tracer, flatten
 
@@ -41,7 +42,7 @@ class Model:
     initial
         ``lambda p: {state: value or distribution}``, which holds at `t0`.
     observe
-        ``lambda x, p, t: distribution`` of ``DV``.
+        ``lambda x, p, t: distribution`` of ``DV``, or a dict of them by the data's ``DVID``.
     parameters
         By name: `real`, `positive` or `fraction` to estimate, or a plain number for a known constant.
     effects
@@ -89,7 +90,8 @@ class Model:
         #: One list per Wiener process, with its coefficient in each state.
         self.diffusion: list[list[Expr]] = trace("diffusion", diffusion, "xpt", self._read_diffusion)
         self.initial: list[Expr | Distribution] = trace("initial", initial, "p", self._read_initial)
-        self.observation: Distribution = tracer.trace("observe", observe, "xpt", _read_observation)
+        #: By DVID, or under None if there is only one.
+        self.outputs: dict[Any, Distribution] = tracer.trace("observe", observe, "xpt", _read_outputs)
         self.declares_doses = doses is not None
         #: By CMT, the state that receives the dose and the share of it that arrives.
         self.doses: dict[Any, tuple[int, Expr]] = (
@@ -103,6 +105,18 @@ class Model:
     def __repr__(self) -> str:
         return f"Model(states={list(self.states)}, parameters={list(self.population.names)})"
 
+    @property
+    def observes_exactly(self) -> bool:
+        return any(isinstance(each, Exact) for each in self.outputs.values())
+
+    @property
+    def is_linear_gaussian(self) -> bool:
+        """Whether, given the effects, the states and observations are jointly normal."""
+        initial = [each for each in self.initial if isinstance(each, Distribution)]
+        spreads = flatten(self.diffusion) + [each.sd for each in self.outputs.values()]
+        means = self.drift + [each.location for each in self.outputs.values()]
+        return _is_linear(means) and not labels(spreads, "state") and all(isinstance(each, Normal) for each in initial)
+
     def has_noise(self, theta: np.ndarray) -> bool:
         """Whether the states are random at any of these θ (..., names), for some value of the effects."""
         population, at_zero = self.population, ~np.atleast_2d(theta).any(axis=0)
@@ -115,7 +129,7 @@ class Model:
         return any(scale is not ZERO for scale in substitute(scales, off))
 
     def unused_parameters(self) -> list[str]:
-        used = labels(flatten([self.drift, self.diffusion, self.initial, self.observation, self.doses]), "parameter")
+        used = labels(flatten([self.drift, self.diffusion, self.initial, self.outputs, self.doses]), "parameter")
         return [name for j, name in enumerate(self.population.declared) if j not in used]
 
     def _state_index(self, name: Any) -> int:
@@ -152,12 +166,19 @@ class Model:
         }
 
 
-def _read_observation(result: Any) -> Distribution:
-    if not isinstance(result, Distribution):
-        raise ModelError(
-            f"expected one distribution, sde.Normal(mean, sd) or sde.LogNormal(log_mean, sd), but got {result!r}."
-        )
-    return result
+def _is_linear(roots: list[Expr]) -> bool:
+    states = [Expr("state", label=label) for label in labels(roots, "state")]
+    jumps = [node for node in in_order(roots) if node.op in ("floor", "less", "less_equal", "equal")]
+    return not labels([*jacobian(roots, states).flat, *jumps], "state")
+
+
+def _read_outputs(result: Any) -> dict[Any, Distribution]:
+    outputs = dict(result) if isinstance(result, Mapping) else {None: result}
+    if not (outputs and all(isinstance(each, Distribution) for each in outputs.values())):
+        raise ModelError(f"expected a distribution, such as sde.Normal(mean, sd), or a dict of them by DVID, but got {result!r}.")
+    if not _is_linear([each.location for each in outputs.values() if isinstance(each, Exact)]):
+        raise ModelError("sde.Exact needs a value that is linear in the states. Make that value a state of its own.")
+    return outputs
 
 
 def _names(given: Any, role: str, example: str) -> tuple[str, ...]:

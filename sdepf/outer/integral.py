@@ -100,7 +100,7 @@ def apply_rule(
         z, log_weights = placement.take(which).apply(points)
         nodes = log_weights[0, 0].size
         values = log_f(which, z.reshape(len(which), variants, nodes, dim), spawn(streams[which, attempt, 1], nodes))
-        return points, z[:, 0], log_weights + values.reshape(log_weights.shape)
+        return points, z[:, 0], log_weights + values.reshape(len(which), -1, *log_weights.shape[2:])
 
     which = np.arange(count)
     points, z, logs = draw(which, 0)

@@ -45,7 +45,7 @@ class Paths:
         size = max(CHUNK // (replicates * study.longest(subjects) * (program.states + 1)), 1)
         for part in np.split(subjects, np.arange(size, len(subjects), size)):
             parameters = self.parameters[part].reshape(len(part) * replicates, 1, self.parameters.shape[2])
-            nodes = Nodes(np.repeat(part, replicates), parameters, self.keys[part].ravel())
+            nodes = Nodes(np.repeat(part, replicates), parameters, self.keys[part].ravel(), parameters[:, 0])
             trace = follow_paths(study, program, schedule, nodes, self.threads, traced=True).trace
             here = np.isin(study.owners[records], part)
             owner = study.owners[records[here]]

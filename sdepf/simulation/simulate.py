@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from sdepf_kernels import layout
 
+from ..codegen.equations import by_output
 from ..data import Data
 from ..errors import whole_number
 from ..inner.protocol import check_stepping
@@ -53,7 +54,7 @@ def simulate(
     check_stepping(1.0 if dt is None else dt, scheme, 1)
     records = np.flatnonzero(study.kind == layout.OBSERVE)
     replicates = whole_number("replicates", replicates, max(MAX_ROWS // len(records), 1))
-    if clash := {"replicate", "ID", "TIME", "DV"} & set(model.states):
+    if clash := {"replicate", "ID", "TIME", "DVID", "DV"} & set(model.states):
         raise ValueError(f"The state {clash.pop()!r} has the name of a column of the result. Rename the state.")
 
     keys = spawn(named_keys(seed, "simulate", study.ids), replicates, 3)
@@ -66,7 +67,7 @@ def simulate(
     noise = spawn(keys[subject, :, 2] + (records - study.first[subject]).astype(np.uint64)[:, None], 1)[..., 0]
     symbols = study.symbols(parameters[subject], records[:, None])
     symbols |= {Expr("state", label=k): states[..., k] for k in range(len(model.states))}
-    dv = evaluate(model.observation.draw(Expr("noise")), symbols | {Expr("noise"): ndtri(uniforms(noise))})
+    dv = evaluate(by_output(model, lambda each: each.draw(Expr("noise"))), symbols | {Expr("noise"): ndtri(uniforms(noise))})
     dv = np.where(np.isfinite(states).all(axis=-1), dv, np.nan)
     if (lost := ~np.isfinite(dv)).any():
         first = int(np.argmax(lost.any(axis=1)))
@@ -78,11 +79,13 @@ def simulate(
         )
 
     order = np.argsort(study.source[records])
+    outputs = np.array(list(model.outputs), object)[study.records[records[order], layout.TARGET].astype(int)]
     frame = pd.DataFrame(
         {
             "replicate": np.repeat(np.arange(replicates), len(records)),
             "ID": np.tile(pd.Index(study.ids)[subject[order]], replicates),
             "TIME": np.tile(study.records[records[order], layout.TIME], replicates),
+            **({} if None in model.outputs else {"DVID": np.tile(outputs, replicates)}),
             "DV": dv[order].T.ravel(),
             **{name: states[order, :, k].T.ravel() for k, name in enumerate(model.states)},
         }

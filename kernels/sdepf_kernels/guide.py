@@ -1,0 +1,85 @@
+"""Guides: for every step, a quadratic approximation to the log-density of all later observations.
+
+A guide is one round of Gauss-Newton: a *scout* lays a reference path, and the density is carried
+backward along it. Rounds are repeated once per subject, at typical parameters, to give the *anchor*.
+Every lane then needs a single round from the anchor, which also makes its guide smooth in its parameters.
+"""
+
+import numpy as np
+
+from .jit import Floats, helper
+from .layout import OBSERVE, TIME, VECTOR, Program, Schedule
+from .maths import INF
+from .tiles import Workspace, apply, reach
+
+MOST_ROUNDS = 40
+SETTLED = 0.1  # gain in the log-density of the reference path
+
+
+@helper
+def build_guide(program: Program, schedule: Schedule, subject: int, work: Workspace, lanes: int, final: bool, far_sighted: bool) -> None:
+    """One round for each lane of the first tile, whose parameters are loaded.
+
+    Unless it is `final`, each lane takes a shorter step from the anchor than the one before. Unless it is
+    `far_sighted`, the guide looks only as far as the next observation.
+    """
+    first, end = schedule.first[subject], schedule.first[subject + 1]
+    zero, slot, damping = np.int64(0), np.int64(0), work.tiles[0, program.states - 1]
+    for i in range(lanes):
+        damping[i] = 1.0 if final or i == 0 else 0.4 * damping[i - 1]
+    for position in range(end - first):
+        slot = reach(program.scout, schedule, subject, position, slot, work, zero, lanes)
+
+    for i in range(lanes):
+        damping[i] = final
+    moved = True
+    for index in range(end - 1, first, -1):
+        record, previous, steps = schedule.records[index], schedule.records[index - 1], schedule.steps[index]
+        observed = schedule.kind[index] == OBSERVE
+        if index == end - 1 or (observed and moved and not far_sighted):
+            for row in range(program.path_rows, program.guide_rows):
+                for i in range(lanes):
+                    work.guide[slot, row, i] = 0.0
+        moved = steps > 0 or (moved and not observed)
+        h = (record[TIME] - previous[TIME]) / steps
+        for k in range(steps, -1, -1):
+            if work.stop[0]:
+                return
+            slot -= 1
+            if k == steps:
+                event = program.backward.observe if observed else program.backward.dose
+                apply(event, work, zero, zero, slot, record, record[TIME], 0.0, lanes, k == steps, k == steps)
+            else:
+                t, last = previous[TIME] + k * h, k == steps - 1
+                apply(program.backward.step, work, zero, zero, slot, previous, t, h, lanes, last, last)
+
+
+@helper
+def set_anchor(program: Program, schedule: Schedule, subject: int, typical: Floats, work: Workspace) -> None:
+    """Gauss-Newton to the most probable path. The lanes of one vector try steps of different lengths."""
+    tile, anchor = work.tiles[0], work.anchor
+    merit = tile[program.states - 2]
+    slots = 1
+    for index in range(schedule.first[subject], schedule.first[subject + 1]):
+        slots += schedule.steps[index] + 1
+    for i in range(VECTOR):
+        for p in range(typical.size):
+            tile[program.states + p, i] = typical[p]
+    for slot in range(slots):
+        for row in range(program.guide_rows):
+            anchor[slot, row] = 0.0
+
+    reached = -INF
+    for _ in range(MOST_ROUNDS):
+        build_guide(program, schedule, subject, work, np.int64(VECTOR), np.bool_(0), np.bool_(1))
+        best = 0
+        for i in range(VECTOR):
+            best = i if merit[i] > merit[best] else best
+        if not merit[best] > reached:
+            return
+        for slot in range(slots):
+            for row in range(program.guide_rows):
+                anchor[slot, row] = work.guide[slot, row, best]
+        if merit[best] < reached + SETTLED:
+            return
+        reached = merit[best]

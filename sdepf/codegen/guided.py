@@ -1,0 +1,243 @@
+"""The guided filter's equations.
+
+Write a step as x' = F(x, ε), with ε standard normal. After each step the guide holds a reference state
+r and ``ψ(x') = v·(x' - r) - (x' - r)·P(x' - r) / 2``, which approximates the log-density of all later
+observations. A particle linearises its own step, x' ≈ m + B ε, and draws ε from ``N(ε; 0, I) exp(ψ)``:
+
+    ε ~ N(Q⁻¹ Bᵀ(v - P(m - r)), Q⁻¹),   Q = I + BᵀP B.
+
+It then takes the true step, and is weighed by the prior of ε over that proposal, so the estimate is
+unbiased however poor ψ is. At an observation the weight is also twisted by exp(ψ), and untwisted at the
+next, so that resampling keeps the particles with a good future.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ModelError
+from ..model import Distribution, Exact, Model, Normal
+from ..model.derivatives import jacobian
+from ..model.distributions import certain
+from ..model.expression import ONE, ZERO, Expr, call, expression, labels, substitute, where
+from ..model.tracing import flatten
+from .equations import Assignments, Equations, Events, assign, by_output, transitions, unless_lost
+from .symbols import DENSITY, LAST, VALUE, all_finite, at, linear_in_noise, noise_in, random_states, safe, symbols
+
+# An exact observation is given an SD of this share of the noise that the last step adds to it. That
+# changes the log-likelihood by about the square of the share, and leaves P six digits after cancellation.
+SHARPNESS = 1e-5
+LARGEST_TWIST = 1e6  # a larger one would not cancel exactly, and no twist is as valid as any
+OUT_OF_DOMAIN = -1e15  # merit of a scout's step that is not finite
+
+
+def _vector(values: Sequence[Any]) -> np.ndarray:
+    return np.array(list(values), object)
+
+
+class _Slot(NamedTuple):
+    """The symbols of one slot of a guide. `v` and `p` cover only the states that noise can reach."""
+
+    x: np.ndarray
+    noise: np.ndarray
+    sharpness: np.ndarray  # the SD of each exact output
+    loading: np.ndarray  # B along the reference path, where the noise depends on the states
+    v: np.ndarray
+    p: np.ndarray
+
+    def holding(self, v: np.ndarray, p: np.ndarray) -> Assignments:
+        """Store a quadratic; one that is not finite gives no guidance."""
+        upper = np.triu_indices(len(v))
+        values = [expression(each) for each in (*v, *p[upper])]
+        finite = all_finite(values)
+        return assign([*self.v, *self.p[upper]], [where(finite, each, 0) for each in values])
+
+
+class _Factor:
+    """Q = I + BᵀP B = L Lᵀ."""
+
+    def __init__(self, b: np.ndarray, p: np.ndarray) -> None:
+        q, size = b.T @ (p @ b), b.shape[1]
+        self.lower, self.inverse_diagonal = np.zeros((size, size), object), list[Expr]()
+        for j in range(size):
+            # The pivot is at least 1, unless rounding has made P indefinite.
+            pivot = 1 + call("maximum", q[j, j] - self.lower[j, :j] @ self.lower[j, :j], 0)
+            self.inverse_diagonal.append(1 / call("sqrt", pivot))
+            self.lower[j + 1 :, j] = (q[j + 1 :, j] - self.lower[j + 1 :, :j] @ self.lower[j, :j]) * self.inverse_diagonal[j]
+
+    def forward(self, y: np.ndarray) -> np.ndarray:
+        """L⁻¹ y."""
+        u = np.zeros(y.shape, object)
+        for j, inverse in enumerate(self.inverse_diagonal):
+            u[j] = (y[j] - self.lower[j, :j] @ u[:j]) * inverse
+        return u
+
+    def backward(self, y: np.ndarray) -> np.ndarray:
+        """L⁻ᵀ y."""
+        u = np.zeros(y.shape, object)
+        for j, inverse in reversed(list(enumerate(self.inverse_diagonal))):
+            u[j] = (y[j] - self.lower[j + 1 :, j] @ u[j + 1 :]) * inverse
+        return u
+
+
+class _Guiding:
+    def __init__(self, model: Model, scheme: str) -> None:
+        self.model = model
+        self.start, self.step, self.dose = transitions(model, scheme)
+        self.random = random_states(self.start, self.step)
+        self.exact = [each for each in model.outputs.values() if isinstance(each, Exact)]
+        # Beside its states a particle carries its log-weight and, apart because a product is cheaper than a
+        # log, the proposal's volume. A scout uses the same two rows for its merit and its damping.
+        *self.x, self.total, self.factor = symbols("state", len(model.states) + 2)
+
+        r, noises = len(self.random), max(len(noise_in(self.start)), len(noise_in(self.step)))
+        slopes = jacobian([self.step[i] for i in self.random], noise_in(self.step))
+        self.varying = np.array([bool(labels([each], "state")) for each in slopes.flat], bool).reshape(slopes.shape)
+        self.varying &= bool(labels(flatten(model.diffusion), "state"))
+        self.sizes = [len(self.x), noises, len(self.exact), int(self.varying.sum()), r, r * (r + 1) // 2]
+        self.before, self.now, self.anchor = self._slot("guide", 0), self._slot("guide", 1), self._slot("anchor", 1)
+
+    def _slot(self, kind: str, which: int) -> _Slot:
+        rows = _vector(symbols(kind, sum(self.sizes), which * sum(self.sizes)))
+        *parts, packed = np.split(rows, np.cumsum(self.sizes)[:-1])
+        p = np.empty((len(self.random),) * 2, object)
+        p[np.triu_indices(len(p))] = p.T[np.triu_indices(len(p))] = packed
+        return _Slot(*parts, p)
+
+    def _steer(self, new: list[Expr], slot: _Slot, damping: Expr, z: Any) -> tuple[list[Expr], np.ndarray, _Factor]:
+        """The states after a guided transition, its ε, and the factor of its Q.
+
+        With a `damping` under 1, only that share of the move away from the slot's own path is made.
+        """
+        noise = noise_in(new)
+        reference = slot.noise[: len(noise)]
+        if new is self.start:  # a log-normal start is far from linear, so linearise it where it matters
+            point = dict(zip(noise, reference, strict=True))
+            b = safe(at(jacobian(new, noise), point))
+            mean = _vector(substitute(new, point)) - b @ reference
+        else:
+            quiet, b = linear_in_noise(new)
+            mean, b = _vector(quiet), safe(b)
+        b = b[self.random]
+        if new is self.step and slot is self.now:
+            # The reference's B suits a quadratic ψ better, but only a particle's own can hit a precise target.
+            b[self.varying] = [where(LAST, *pair) for pair in zip(b[self.varying], slot.loading, strict=True)]
+        factor = _Factor(b, slot.p)
+        pull = b.T @ (slot.v * damping - slot.p @ (mean - slot.x)[self.random]) + reference * (1 - damping)
+        epsilon = factor.backward(factor.forward(pull) + z)
+        return substitute(new, assign(noise, epsilon)), epsilon, factor
+
+    def _seen(self, output: Distribution, slot: _Slot) -> Distribution:
+        return Normal(output.location, slot.sharpness[self.exact.index(output)]) if output in self.exact else output
+
+    def _log_density(self, slot: _Slot) -> Expr:
+        def log_density(output: Distribution) -> Expr:
+            seen = self._seen(output, slot)
+            return where(seen.sd > 0 if output in self.exact else 1, seen.log_density(VALUE), certain(VALUE, seen.location))
+
+        return by_output(self.model, log_density)
+
+    def particle(self) -> Events:
+        def move(new: list[Expr], total: Expr, volume: Expr) -> Assignments:
+            z = _vector(noise_in(new))
+            x, epsilon, factor = self._steer(new, self.now, ONE, z)
+            for inverse in factor.inverse_diagonal:
+                volume = volume * inverse
+            return assign([*self.x, self.total, self.factor], [*x, total + 0.5 * (z @ z - epsilon @ epsilon), volume])
+
+        away = (_vector(self.x) - self.now.x)[self.random]
+        twist = away @ (self.now.v - 0.5 * (self.now.p @ away))
+        twist = where(abs(twist) < LARGEST_TWIST, twist, 0)
+        log_weight = self._log_density(self.before) + self.total + call("log", self.factor) + twist
+        return Events(
+            start=move(self.start, ZERO, ONE),
+            step=move(self.step, self.total, self.factor),
+            dose=assign(self.x, self.dose),
+            observe=assign([DENSITY, self.total, self.factor], [unless_lost(self.model, log_weight), -twist, 1]),
+        )
+
+    def _sharpness(self, new: list[Expr], otherwise: Any) -> list[Expr]:
+        """The SD of each exact output after a transition; `otherwise` for one that its noise does not touch."""
+        b = safe(linear_in_noise(new)[1])
+        shocks = jacobian([each.location for each in self.exact], self.x) @ b
+        variances = [expression(row @ row) for row in shocks]
+        return [other if each is ZERO else SHARPNESS * call("sqrt", each) for each, other in zip(variances, otherwise, strict=True)]
+
+    def scout(self) -> Events:
+        """Follow the anchor's guide without noise, and write down the path."""
+
+        def arrive(x: Sequence[Expr], merit: Any, sharpness: Any) -> Assignments:
+            finite = all_finite([*x, expression(merit)])
+            x = [where(finite, new, safe_value) for new, safe_value in zip(x, self.anchor.x, strict=True)]
+            merit = where(finite, merit, OUT_OF_DOMAIN)
+            return assign([*self.x, *self.now.x, *self.now.sharpness], [*x, *x, *sharpness]) | {self.total: merit}
+
+        def move(new: list[Expr], merit: Expr, sharpness: Any) -> Assignments:
+            x, epsilon, _ = self._steer(new, self.anchor, self.factor, 0)
+            done = arrive(x, -0.5 * (epsilon @ epsilon), self._sharpness(new, sharpness))
+            noise = assign(self.now.noise[: len(epsilon)], safe(_vector(map(expression, epsilon))))
+            return done | noise | {self.total: merit + done[self.total]}
+
+        def at_record(x: list[Expr], merit: Expr) -> Assignments:
+            merit = self.total + where(all_finite([merit]), merit, OUT_OF_DOMAIN)
+            return arrive(x, 0, self.before.sharpness) | {self.total: merit}
+
+        return Events(
+            start=move(self.start, ZERO, [ZERO] * len(self.exact)),
+            step=move(self.step, self.total, self.before.sharpness),
+            dose=at_record(self.dose, ZERO),
+            observe=at_record(self.x, self._log_density(self.before)),
+        )
+
+    def backward(self) -> Events:
+        """Carry ψ from each slot to the one before it, linearising along the scout's path."""
+        x, noise, v, p = [self.x[i] for i in self.random], noise_in(self.step), self.now.v, self.now.p
+        epsilon, new = self.now.noise[: len(noise)], [self.step[i] for i in self.random]
+        point = assign([*self.x, *noise], [*self.before.x, *epsilon])
+        a, b = (safe(at(jacobian(new, each), point)) for each in (x, noise))
+        factor = _Factor(b, p)
+        absorbed = factor.forward((p @ b).T)  # what the step's own noise can make up for
+        v_left = v - absorbed.T @ factor.forward(b.T @ v - epsilon)
+        p_left = p - absorbed.T @ absorbed
+        p_left[np.tril_indices(len(p))] = p_left.T[np.tril_indices(len(p))]
+
+        # Under state-dependent noise the mean path lies off the most probable one, toward larger noise. Half
+        # the gradient of log det L measures best. The kernel turns it off for the anchor, by the damping's row.
+        b_slopes = [safe(at(jacobian(list(jacobian(new, [each])[:, 0]), x), point)) for each in noise]
+        gain = factor.backward(absorbed)
+        spreading = sum((gain[k] @ slope for k, slope in enumerate(b_slopes)), np.zeros(len(x), object))
+
+        def curvature(output: Distribution, i: int, j: int) -> Any:
+            slopes = ((jacobian([argument], x)[0], weight) for argument, weight in self._seen(output, self.before).information())
+            return sum(slope[i] * slope[j] * weight for slope, weight in slopes)
+
+        score = safe(at(jacobian([self._log_density(self.before)], x), point))[0]
+        information = np.zeros(p.shape, object)
+        for i, j in itertools.product(range(len(x)), repeat=2):
+            information[i, j] = by_output(self.model, functools.partial(curvature, i=min(i, j), j=max(i, j)))
+        return Events(
+            start={},
+            step=self.before.holding(a.T @ v_left + spreading * (0.5 * self.factor), a.T @ (p_left @ a)) | assign(self.now.loading, b[self.varying]),
+            dose=self.before.holding(v, p),
+            observe=self.before.holding(v + score, p + safe(at(information, point))),
+        )
+
+
+def guided_equations(model: Model, scheme: str) -> Equations:
+    guiding = _Guiding(model, scheme)
+    if model.diffusion and any(each is ZERO for each in guiding._sharpness(guiding.step, [ZERO] * len(guiding.exact))):
+        raise ModelError(
+            f"sde.Exact observes a value that no noise moves within one {scheme} step, so no step can be aimed at it. "
+            'Try scheme="heun", observe it with sde.Normal and a small SD, or use sde.inner.Kalman.'
+        )
+    return Equations(
+        states=len(model.states) + 2,
+        parameters=len(model.population.declared),
+        particle=guiding.particle(),
+        guiding=(guiding.scout(), guiding.backward()),
+        guide_rows=sum(guiding.sizes),
+        path_rows=sum(guiding.sizes[:4]),
+    )

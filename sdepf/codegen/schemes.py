@@ -1,0 +1,97 @@
+"""One time step: the new states in the old ones and in a standard normal ε for each Wiener process."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..model import Model
+from ..model.derivatives import derivatives, jacobian
+from ..model.expression import TIME, ZERO, Expr, call, in_order, labels, substitute
+from ..model.tracing import flatten
+from .symbols import LAST, STEP, safe, symbols
+
+
+def _shocks(model: Model, columns: Sequence[Sequence[Expr]]) -> np.ndarray:
+    """G ΔW, for the matrix G with these columns."""
+    root = call("sqrt", STEP)
+    pairs = list(zip(columns, symbols("noise", len(columns)), strict=True))
+    return np.array([sum((column[i] * root * z for column, z in pairs), ZERO) for i in range(len(model.states))], object)
+
+
+def euler(model: Model) -> list[Expr]:
+    """Euler-Maruyama: x + f(x) h + G(x) ΔW."""
+    x, shocks = symbols("state", len(model.states)), _shocks(model, model.diffusion)
+    return [each + shock + f * STEP for each, f, shock in zip(x, model.drift, shocks, strict=True)]
+
+
+def _drift(model: Model, along: float, shift: Any) -> np.ndarray:
+    """The drift at the states plus `shift`, this share of the way `along` the step."""
+    x = symbols("state", len(model.states))
+    # A hair inside the step, so that a switch in the drift at either end is seen from within.
+    time = TIME + min(max(along, 1e-9), 1 - 1e-9) * STEP
+    moved = dict(zip(x, np.array(x, object) + shift, strict=True))
+    return np.array(substitute(model.drift, {**moved, TIME: time}), object)
+
+
+def heun(model: Model) -> list[Expr]:
+    """Average the drift over the start of the step and its Euler prediction, noise included."""
+    x, shock = symbols("state", len(model.states)), _shocks(model, model.diffusion)
+    before = _drift(model, 0, 0)
+    after = _drift(model, 1, shock + before * STEP)
+    return list(x + shock + (before + after) * (0.5 * STEP))
+
+
+def rk4(model: Model) -> list[Expr]:
+    """The classical Runge-Kutta step for the drift, with noise added so as to reach weak order 2.
+
+    The last two stages see the whole noise increment and the first two none: like Heun's step, that gives
+    half the weight to each. Itô-Taylor terms account for the change of the diffusion within the step.
+    """
+    x, shock = symbols("state", len(model.states)), _shocks(model, model.diffusion)
+    k1 = _drift(model, 0, 0)
+    k2 = _drift(model, 0.5, k1 * (0.5 * STEP))
+    k3 = _drift(model, 0.5, shock + k2 * (0.5 * STEP))
+    k4 = _drift(model, 1, shock + k3 * STEP)
+    return list(x + shock + (k1 + k4 + 2 * (k2 + k3)) * (STEP / 6) + _taylor_terms(model))
+
+
+def _taylor_terms(model: Model) -> np.ndarray:
+    """h/2 L⁰G ΔW + 1/2 Lʲ G_k (ΔW_j ΔW_k - δ_jk h), where L⁰ is the generator and Lʲ = G_j·∇.
+
+    The last step before a record omits the second term, which keeps that step nearly normal, so that a
+    guided filter can aim it at a precise observation. One such step per gap leaves the order as it is.
+    """
+    x, noise = symbols("state", len(model.states)), symbols("noise", len(model.diffusion))
+    trends, squares = [], np.zeros(len(x), object)
+    for k, column in enumerate(model.diffusion):
+        slope = jacobian(column, x)
+        trend = np.array(derivatives(column, TIME), object) + slope @ model.drift
+        for j, other in enumerate(model.diffusion):
+            squares = squares + safe(slope @ other) * (noise[j] * noise[k] - int(j == k))
+            for i in np.flatnonzero([any(each is not ZERO for each in row) for row in slope]):
+                trend[i] += 0.5 * (other @ jacobian(list(slope[i]), x) @ other)
+        trends.append(list(safe(trend)))
+    return (_shocks(model, trends) + squares * (1 - LAST)) * (0.5 * STEP)
+
+
+SCHEMES: dict[str, Callable[[Model], list[Expr]]] = {"euler": euler, "heun": heun, "rk4": rk4}
+
+
+def error_orders(model: Model, scheme: str) -> tuple[int, int]:
+    """The two powers of the step that can lead the error in a likelihood."""
+    x = symbols("state", len(model.states))
+    diffusion = flatten(model.diffusion)
+    kinks = ("floor", "less", "less_equal", "equal", "absolute", "maximum", "minimum")
+    rough = [node for node in in_order(model.drift + diffusion) if node.op in kinks]
+    rough += [node for node in in_order(diffusion) if node.op in ("sqrt", "power", "log")]  # singular at 0
+    smooth = not labels(rough, "state", "time")
+    if scheme == "heun" and smooth and not labels(diffusion, "state", "time"):
+        return 2, 3
+    if scheme == "rk4":
+        # Noises that act on one another's size leave out a Lévy area, which is of first order.
+        pairs = itertools.permutations(model.diffusion, 2)
+        commute = all(each is ZERO for one, other in pairs for each in jacobian(one, x) @ other)
+        return 2 if smooth and commute else 1, 4
+    return 1, 2

@@ -1,0 +1,52 @@
+"""The symbols that equations use beside a model's own, and linearisation in them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..model.derivatives import finite_or_zero, jacobian
+from ..model.expression import ZERO, Expr, call, labels, substitute
+
+STEP = Expr("step")  # its length
+LAST = Expr("last")  # whether the step ends on a record
+VALUE = Expr("value")  # a record's DV or AMT
+TARGET = Expr("target")  # the position of its DVID among the model's outputs, or of its CMT among the doses
+DENSITY = Expr("density")  # assigned at an observation; NaN marks a lost particle
+
+safe = np.frompyfunc(finite_or_zero, 1, 1)
+
+
+def symbols(kind: str, count: int, first: int = 0) -> list[Expr]:
+    return [Expr(kind, label=first + k) for k in range(count)]
+
+
+def noise_in(roots: Sequence[Expr]) -> list[Expr]:
+    """The standard normal symbols, up to the last that `roots` use."""
+    return symbols("noise", max(labels(roots, "noise"), default=-1) + 1)
+
+
+def all_finite(values: Sequence[Expr]) -> Expr:
+    return call("isfinite", sum(values, ZERO))
+
+
+def at(matrix: np.ndarray, point: Mapping[Expr, Expr]) -> np.ndarray:
+    """A matrix of expressions, with these symbols replaced."""
+    result = np.empty(matrix.shape, object)
+    result.flat[:] = substitute(matrix.flat, point)
+    return result
+
+
+def linear_in_noise(new: Sequence[Expr]) -> tuple[list[Expr], np.ndarray]:
+    """m and B in ``new ≈ m + B ε``, near ε = 0."""
+    noise = noise_in(new)
+    quiet = dict.fromkeys(noise, ZERO)
+    return substitute(new, quiet), at(jacobian(new, noise), quiet)
+
+
+def random_states(start: Sequence[Expr], step: Sequence[Expr]) -> list[int]:
+    """The states that noise can reach."""
+    sources = [set(labels([each], "state")) for each in step]
+    reached = {i for i, pair in enumerate(zip(start, step, strict=True)) if labels(pair, "noise")}
+    for _ in step:
+        reached |= {i for i, each in enumerate(sources) if each & reached}
+    return sorted(reached)

@@ -1,0 +1,92 @@
+"""Running particle filters and replaying their paths: the Python side of `sdepf_kernels.filters`."""
+
+import numpy as np
+
+from sdepf_kernels.filters import FilterOutput, FilterSettings, filter_memory, run_filters, tiles_needed
+from sdepf_kernels.layout import GUIDE_LANES, Nodes, Program, Schedule
+from sdepf_kernels.paths import run_paths
+from sdepf_kernels.tiles import workspace
+
+from ..errors import TooLarge
+from ..logspace import log_mean
+from ..study import Study
+from .paths import path_output, share_of
+from .protocol import QUANTILES, Progress, Runs
+from .workers import BLOCK_LANES, RECORD_WORK, run_blocks
+
+MAX_BYTES = 2**31  # of one thread's guide, and of its table of ancestors
+PARTICLES_PER_PATH = 16  # a filter's paths share ancestors, so replaying them all would add little
+CLOUD_BUDGET = 2**23  # numbers kept for the filtered quantiles
+GUIDE_PASSES = 2  # the scout and the backward pass each count as a particle
+GUIDED_WORK = 3  # a guided step costs about as much as this many plain ones
+
+
+def filter_nodes(
+    study: Study, program: Program, schedules: list[Schedule], nodes: Nodes, settings: FilterSettings, threads: int, watched: bool = False
+) -> tuple[Runs, FilterOutput]:
+    """Filter each node's first variant on the first schedule; weigh the rest by replaying its paths.
+
+    With w the weight that a whole path earns when its noise is held fixed, ``L' = L E[w' / w]``, the
+    mean being over the filter's weighted paths.
+    """
+    (count, variants, _), positions = nodes.parameters.shape, study.longest(nodes.subjects)
+    particles, guided, columns = settings.particles, program.guide_rows > 0, variants * len(schedules)
+    paths = -(-particles // PARTICLES_PER_PATH) if columns > 1 else 0
+    slots = study.per_subject(schedules[0].steps + 1)
+    _check_memory(study, nodes.subjects, "guide", slots * program.guide_rows * GUIDE_LANES * 8, "a longer step, or Bootstrap")
+    _check_memory(study, nodes.subjects, "ancestors", np.diff(study.first) * particles * 4 * bool(paths), "fewer particles")
+
+    seen, states = positions if watched else 0, len(study.model.states)
+    draws = min(particles, max(CLOUD_BUDGET // (count * positions * max(states, 1)), 16))
+    out = FilterOutput(
+        np.zeros(count), *np.zeros((2, count), np.int64), np.zeros((count, seen, 2)), np.zeros((count, seen, states, draws)), np.zeros((count, 0))
+    )
+    log_ratio = np.zeros((count, columns))
+
+    def task(part: slice, blocks: np.ndarray, stop: np.ndarray) -> None:
+        own, filters = share_of(nodes, part), int(np.diff(blocks).max(initial=1))
+        work = workspace(program, tiles_needed(program, filters, particles), slots[own.subjects].max(initial=0) * guided, stop)
+        memory = filter_memory(filters * particles, positions if paths else 1)
+        lineage = np.zeros((len(own.keys), positions, paths), np.uint32)
+        share = FilterOutput(*(each[part] for each in out))._replace(lineage=lineage)
+        run_filters(program, schedules[0], blocks, own, settings, work, memory, share)
+        if paths:
+            replays = [path_output(program, len(own.keys) * variants * paths) for _ in schedules]
+            for schedule, replay in zip(schedules, replays, strict=True):
+                run_paths(program, schedule, blocks, own, lineage, work, replay)
+            along = np.hstack([replay.log_density.reshape(-1, variants, paths) for replay in replays])
+            with np.errstate(invalid="ignore"):
+                change = along - along[:, :1]
+            log_ratio[part] = log_mean(np.where(np.isfinite(change), change, -np.inf), axis=2)
+
+    replayed = sum(schedule.steps for schedule in schedules) * variants * paths * (1 + GUIDE_PASSES * guided)
+    cost = study.per_subject(schedules[0].steps * (particles + GUIDE_PASSES * guided) + replayed)[nodes.subjects]
+    work = (cost + positions * RECORD_WORK * (particles + columns * paths)) * (GUIDED_WORK if guided else 1)
+    per_block = min(8 * BLOCK_LANES // particles, GUIDE_LANES) if guided else BLOCK_LANES // particles
+    run_blocks(task, nodes.subjects, max(per_block, 1), work, threads)
+    return Runs(out.log_lik[:, None] + log_ratio, out.lost, out.failed_at, cost), out
+
+
+def _check_memory(study: Study, subjects: np.ndarray, what: str, size: np.ndarray, remedy: str) -> None:
+    worst = subjects[size[subjects].argmax()]
+    if size[worst] > MAX_BYTES:
+        raise TooLarge(
+            f"Subject {study.ids[worst]} would need {size[worst] / 2**30:.1f} GB for its {what}; the limit is "
+            f"{MAX_BYTES / 2**30:g} GB. Use {remedy}."
+        )
+
+
+def pooled_progress(runs: Runs, out: FilterOutput) -> Progress:
+    """The course of replicate filters over time, each counting by its likelihood so far."""
+    replicates, positions, states, draws = out.cloud.shape
+    so_far = np.cumsum(out.progress[..., 0], axis=1)
+    so_far[(runs.log_lik == -np.inf) & (np.arange(positions) >= runs.failed_at[:, None])] = -np.inf
+    pooled = log_mean(so_far, axis=0)
+    mean, quantiles = np.full((positions, states), np.nan), np.full((len(QUANTILES), positions, states), np.nan)
+    for position in np.flatnonzero((pooled > -np.inf) & bool(states)):
+        weights = np.repeat(np.exp(so_far[:, position] - pooled[position]), draws) / (replicates * draws)
+        cloud = out.cloud[:, position].transpose(1, 0, 2).reshape(states, replicates * draws)
+        mean[position] = cloud @ weights
+        quantiles[:, position] = np.quantile(cloud.T, QUANTILES, 0, weights=weights, method="inverted_cdf")
+    with np.errstate(invalid="ignore"):
+        return Progress(runs, np.diff(pooled, prepend=0), out.progress[..., 1].mean(axis=0), mean, quantiles)

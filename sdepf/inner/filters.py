@@ -1,0 +1,109 @@
+"""Particle filters. Their estimates are unbiased for the model as discretised by `scheme` and `dt`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdepf_kernels.filters import FilterOutput, FilterSettings
+from sdepf_kernels.layout import Nodes, Program
+
+from ..codegen import guided_equations, particle_equations
+from ..errors import ModelError, is_number, whole_number
+from ..study import Study
+from .filtering import filter_nodes, pooled_progress
+from .kalman import Kalman
+from .paths import run_without_noise
+from .protocol import Progress, Runs, check_stepping
+
+MAX_PARTICLES = 2**22
+
+
+@dataclass(frozen=True)
+class ParticleFilter(ABC):
+    """What the particle filters share.
+
+    Parameters
+    ----------
+    particles
+        Per filter. A model without noise in its states runs one, whatever is given here.
+    dt
+        The longest step: a gap between records is cut into ``ceil(gap / dt)`` equal steps.
+    scheme
+        ``"euler"`` (Euler-Maruyama); ``"heun"``, which averages the drift over each step; or ``"rk4"``, which is of
+        fourth order without noise and of second order with it.
+    substeps
+        Cuts every step again. Unlike a smaller `dt`, this shortens the steps of the shortest gaps too.
+    resample_below
+        Resample systematically when the effective sample size falls under this share of the particles.
+    """
+
+    particles: int
+    dt: float
+    scheme: str = "euler"
+    substeps: int = 1
+    resample_below: float = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "particles", whole_number("particles", self.particles, MAX_PARTICLES))
+        check_stepping(self.dt, self.scheme, self.substeps)
+        if not (is_number(self.resample_below) and 0 <= self.resample_below <= 1):
+            raise ValueError(f"resample_below must lie between 0 and 1, not {self.resample_below!r}.")
+
+    def particle_count(self, study: Study, theta: np.ndarray) -> int:
+        return self.particles if study.model.has_noise(theta) else 0
+
+    def pilot(self) -> Kalman:
+        return Kalman(self.dt, self.scheme, self.substeps)
+
+    @abstractmethod
+    def _program(self, study: Study) -> Program: ...
+
+    def run(self, study: Study, nodes: Nodes, particles: int, threads: int, merges: tuple[int, ...] = (1,)) -> Runs:
+        schedules = [study.schedule(self.dt, self.substeps, nodes.subjects, merge) for merge in merges]
+        if not particles:
+            return run_without_noise(study, study.program(particle_equations, self.scheme), schedules, nodes, threads)
+        settings = FilterSettings(particles, float(self.resample_below), True)
+        return filter_nodes(study, self._program(study), schedules, nodes, settings, threads)[0]
+
+    def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
+        return pooled_progress(*self._watched(study, nodes, particles, threads, far_sighted=True))
+
+    def _watched(self, study: Study, nodes: Nodes, particles: int, threads: int, far_sighted: bool) -> tuple[Runs, FilterOutput]:
+        schedule = study.schedule(self.dt, self.substeps, nodes.subjects)
+        program = self._program(study) if particles else study.program(particle_equations, self.scheme)
+        settings = FilterSettings(max(particles, 1), float(self.resample_below), far_sighted)
+        return filter_nodes(study, program, [schedule], nodes, settings, threads, watched=True)
+
+
+@dataclass(frozen=True)
+class Bootstrap(ParticleFilter):
+    """Particles follow the model's own noise, are weighed at each observation, and are resampled.
+
+    It assumes nothing of the model, but collapses on precise data. See `ParticleFilter` for the arguments.
+    """
+
+    def _program(self, study: Study) -> Program:
+        if study.model.observes_exactly:
+            raise ModelError("No Bootstrap particle can hit an sde.Exact observation. Use sde.inner.Guided.")
+        return study.program(particle_equations, self.scheme)
+
+
+@dataclass(frozen=True)
+class Guided(ParticleFilter):
+    """Particles are steered toward all the later observations, and weighed to make up for it.
+
+    A few particles do the work of thousands of `Bootstrap`'s, and for a linear-Gaussian model one is exact.
+    The guide follows one path, so it can miss part of the likelihood if the data allow very different
+    paths, as when only the square of a state is observed. See `ParticleFilter` for the arguments.
+    """
+
+    def _program(self, study: Study) -> Program:
+        return study.program(guided_equations, self.scheme)
+
+    def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
+        """These particles know the future, so the filtered states and increments come from a second run."""
+        runs, out = self._watched(study, nodes, particles, threads, far_sighted=True)
+        filtered = pooled_progress(*self._watched(study, nodes, particles and max(particles, 256), threads, far_sighted=False))
+        runs = runs._replace(cost=runs.cost + filtered.runs.cost)
+        return filtered._replace(runs=runs, ess=out.progress[..., 1].mean(axis=0))
