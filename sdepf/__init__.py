@@ -2,11 +2,11 @@
 
 from . import datasets, inner, outer
 from .data import Data, read_data
-from .errors import DataError, ModelError
+from .errors import DataError, ModelError, ToleranceError
 from .fitting import Fit, fit
 from .likelihood import Conditional, Likelihood, Marginal
 from .model import Dose, Effect, Exact, LogNormal, Model, Normal, fraction, positive, real
 from .outer.standalone import Integral, integrate
 from .simulation import simulate
 
-__all__ = ["Conditional", "Data", "DataError", "Dose", "Effect", "Exact", "Fit", "Integral", "Likelihood", "LogNormal", "Marginal", "Model", "ModelError", "Normal", "datasets", "fit", "fraction", "inner", "integrate", "outer", "positive", "read_data", "real", "simulate"]
+__all__ = ["Conditional", "Data", "DataError", "Dose", "Effect", "Exact", "Fit", "Integral", "Likelihood", "LogNormal", "Marginal", "Model", "ModelError", "Normal", "ToleranceError", "datasets", "fit", "fraction", "inner", "integrate", "outer", "positive", "read_data", "real", "simulate"]

@@ -18,6 +18,20 @@ class TooLarge(ValueError):
     """A calculation would pass one of the stated limits on size."""
 
 
+class ToleranceError(RuntimeError):
+    """The tolerance is out of reach for a `subject`, at the `level` "particles", "nodes" or "step"."""
+
+    def __init__(self, subject: object, level: str, cause: str) -> None:
+        super().__init__(subject, level, cause)
+        self.subject, self.level, self.cause = subject, level, cause
+
+    def __str__(self) -> str:
+        return (
+            f"The tolerance is out of reach for subject {self.subject}, at the level of the {self.level}: {self.cause}. "
+            "Otherwise loosen `tolerance`, raise `cost_limit`, or name `inner` and `outer` and check them with sde.diagnose."
+        )
+
+
 def suggest(name: object, known: Iterable[object], plural: str) -> str:
     """A sentence with the closest of the known names, and one that lists them."""
     names = [str(each) for each in known]

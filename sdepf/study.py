@@ -188,6 +188,11 @@ class Study:
         record = self.first[subject] + position
         return f"{self.data.where(self.source[record])} (time {self.records[record, layout.TIME]:g})"
 
+    def output_labels(self, records: Any) -> np.ndarray:
+        """The model's own DVID for each of these records; meaningless unless it is an observation."""
+        targets = np.where(self.kind[records] == OBSERVE, self.records[records, layout.TARGET], 0).astype(int)
+        return np.array(list(self.model.outputs), object)[targets]
+
     def per_subject(self, values: np.ndarray) -> np.ndarray:
         """Sum values given by record."""
         return np.add.reduceat(values, self.first[:-1])
@@ -201,13 +206,14 @@ class Study:
         gaps = self.gaps[self.gaps > 0]
         return float(np.median(gaps)) if gaps.size else 1.0
 
-    def schedule(self, dt: float, substeps: int, subjects: np.ndarray, merge: int = 1) -> Schedule:
-        """Cut each gap into ``ceil(gap / dt) * substeps`` equal steps. Only `subjects` need be in reach.
-
-        With `merge`, that many steps become one, on the same noise.
-        """
+    def steps(self, dt: float, substeps: int) -> np.ndarray:
+        """By record: the gap before it is cut into ``ceil(gap / dt) * substeps`` equal steps."""
         # The guard keeps a gap such as 0.30000000000000004 from gaining a step.
-        steps = np.ceil(self.gaps / dt * (1 - 1e-9)) * (substeps // merge) * bool(self.model.states)
+        return np.ceil(self.gaps / dt * (1 - 1e-9)) * substeps * bool(self.model.states)
+
+    def schedule(self, dt: float, substeps: int, subjects: np.ndarray, merge: int = 1) -> Schedule:
+        """For running `subjects`. With `merge`, that many steps become one, on the same noise."""
+        steps = self.steps(dt, substeps // merge)
         totals = self.per_subject(steps)[subjects]
         if totals.max(initial=0) > MAX_STEPS:
             raise TooLarge(

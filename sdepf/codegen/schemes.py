@@ -72,11 +72,19 @@ def _taylor_terms(model: Model) -> np.ndarray:
             squares = squares + safe(slope @ other) * (noise[j] * noise[k] - int(j == k))
             for i in np.flatnonzero([any(each is not ZERO for each in row) for row in slope]):
                 trend[i] += 0.5 * (other @ jacobian(list(slope[i]), x) @ other)
-        trends.append(list(safe(trend)))
-    return (_shocks(model, trends) + squares * (1 - LAST)) * (0.5 * STEP)
+        # Near the 0 of a square root the trend is unbounded; it may at most double or cancel the noise.
+        changes = zip(safe(trend) * (0.5 * STEP), column, strict=True)
+        trends.append([ZERO if by is ZERO else call("clip", by, -abs(g), abs(g)) for by, g in changes])
+    return _shocks(model, trends) + squares * ((1 - LAST) * (0.5 * STEP))
 
 
 SCHEMES: dict[str, Callable[[Model], list[Expr]]] = {"euler": euler, "heun": heun, "rk4": rk4}
+ORDER_WITHOUT_NOISE = {"euler": 1, "heun": 2, "rk4": 4}
+MOST_RK4_STATES = 4  # with noise; beyond this, compiling the derivatives of four stages takes too long
+
+
+def default_scheme(model: Model) -> str:
+    return "rk4" if len(model.states) <= MOST_RK4_STATES or not model.has_noise(np.ones(len(model.population.names))) else "heun"
 
 
 def error_orders(model: Model, scheme: str) -> tuple[int, int]:

@@ -1,18 +1,21 @@
 """A fit from start to finish: a cheap smooth approximation first, then the likelihood itself."""
 
+import contextlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from ..errors import ModelError, listed, suggest
+from ..errors import ModelError, ToleranceError, TooLarge, listed, suggest
+from ..inner.filters import ParticleFilter
 from ..likelihood import Likelihood, Marginal
-from ..likelihood.nesting import Group
+from ..likelihood.nesting import Plan, Setting
+from ..likelihood.tuning import ONE_NODE, Tuner
 from ..model import Model
-from ..outer import Laplace
+from ..outer import Laplace, Sobol
 from ..streams import settle_seed
 from .newton import SE_ERROR_WANTED, Search
 from .result import FIXED, ON_THE_BOUNDARY, Fit
@@ -20,7 +23,9 @@ from .survey import Objective
 
 MAX_FREE = 60
 PILOT_TOLERANCE = 0.05  # standard errors
-LOGLIK_ERROR_WANTED = 0.1
+FAR = 1.0  # standard errors that θ may move before its settings are chosen again
+MOST_STAGES, MOST_FINAL_REPEATS = 4, 16
+SEARCH_RULE = Sobol(32)  # the search repeats it as often as it needs
 
 
 def fit(
@@ -28,12 +33,15 @@ def fit(
     start: Mapping[str, float] | None = None,
     fixed: Iterable[str] | Mapping[str, float] = (),
     seed: int | None = None,
+    *,
+    as_given: bool = False,
     progress: bool | None = None,
 ) -> Fit:
     """Maximise the marginal likelihood.
 
-    The likelihood's nodes and particles are the unit of work: the search repeats them until the Monte
-    Carlo error of each estimate is about a twentieth of its standard error.
+    The search repeats its runs until the Monte Carlo error of each estimate is about a twentieth of its
+    standard error. It keeps the likelihood's step, scheme and quadrature, which define the function to
+    maximise. All filters and random rules estimate that same function, so it takes the most efficient.
 
     Parameters
     ----------
@@ -41,6 +49,8 @@ def fit(
         Overrides the model's starting values.
     fixed
         Names to hold at their starting values, or a mapping to the values at which to hold them.
+    as_given
+        Search with the likelihood's own filter and random rule instead. With `Bootstrap` this is slow.
     progress
         Whether to show a progress bar; by default, in a terminal or a notebook.
     """
@@ -64,31 +74,86 @@ def fit(
         def on_step(value: float, length: float) -> None:
             bar.set_postfix_str(f"log-likelihood {value:.2f}, {length:.2f} SE to go")
 
-        def objective(plan: list[Group], purpose: str) -> Objective:
-            return Objective(lik.nesting, plan, seed, purpose, on_work)
-
-        plan = lik.plan(theta)
-        pilot = objective([replace(group, inner=group.inner.pilot(), outer=Laplace()) for group in plan], "pilot")
-        search = Search(population, theta, free, on_step)
-        if pilot.value(theta)[0] > -math.inf:
-            search.run(pilot, noisy=False, tolerance=PILOT_TOLERANCE)
-            plan = lik.plan(search.theta)
-
-        target = objective(plan, "fit")
-        (at_start, error), (at_pilot, _) = target.value(theta), target.value(search.theta)
-        if max(at_start, at_pilot) == -math.inf:
-            warning = lik.evaluate(plan, theta, seed).warnings[0]
-            raise ModelError(f"The fit cannot start. {warning} Then give other values in `start`.")
-        if at_pilot < at_start - 4 * error - 1:  # the pilot has misled
-            search = Search(population, theta, free, on_step)
-        noisy = any(group.outer.random or group.inner.particle_count(lik.study, theta) for group in plan)
-        search.run(target, noisy)
-
-        loglik = lik.evaluate(plan, search.theta, seed)
-        if math.isfinite(loglik.se) and loglik.se > LOGLIK_ERROR_WANTED:
-            effort = min(math.ceil((loglik.se / LOGLIK_ERROR_WANTED) ** 2), search.effort)
-            loglik = lik.evaluate(plan, search.theta, seed, effort)
+        search = _maximise(lik, Search(population, theta, free, on_step), seed, on_work, as_given)
+        loglik = _final_loglik(lik, search, seed)
         return _report(search, loglik, sum(costs) + loglik.cost, seed)
+
+
+def _maximise(lik: Likelihood, search: Search, seed: int, on_work: Callable[[int], None], as_given: bool) -> Search:
+    """Settings that suit the start may not suit the maximum, so each stage is repeated until they agree."""
+    nesting, from_start = lik.nesting, replace(search, pinned=set())
+    plan: Plan = {}
+    for stage in range(MOST_STAGES):
+        wanted = {k: Setting(inner.pilot(), Laplace()) for k, inner in lik.tuner(search.theta).stable_steps().items()}
+        if not _is_finer(wanted, plan):
+            break
+        plan = wanted
+        pilot = Objective(nesting, plan, seed, f"pilot {stage}", on_work)
+        if pilot.value(search.theta)[0] > -math.inf:
+            search.run(pilot, noisy=False, tolerance=PILOT_TOLERANCE)
+
+    try:
+        plan = _search_plan(lik, search.theta, as_given)
+    except ToleranceError:  # the pilot may have gone where no filter can follow
+        search, plan = from_start, _search_plan(lik, from_start.theta, as_given)
+    target = Objective(nesting, plan, seed, "choice of start", on_work)
+    (at_start, error), (at_pilot, _) = target.value(from_start.theta), target.value(search.theta)
+    if max(at_start, at_pilot) == -math.inf:
+        warning = lik.evaluate(lik.tuned(from_start.theta), seed).warnings[0]
+        raise ModelError(f"The fit cannot start. {warning} Then give other values in `start`.")
+    if at_pilot < at_start - 4 * error - 1:  # the pilot has misled
+        search, plan = from_start, _search_plan(lik, from_start.theta, as_given)
+
+    for stage in range(MOST_STAGES):
+        before = search.theta
+        noisy = any(outer.random or inner.particle_count(lik.study, from_start.theta) for inner, outer in set(plan.values()))
+        search.run(Objective(nesting, plan, seed, f"fit {stage}", on_work), noisy)
+        if search.distance_from(before) < FAR or not _is_finer(wanted := _search_plan(lik, search.theta, as_given), plan):
+            break
+        plan = wanted
+    return search
+
+
+def _is_finer(plan: Plan, than: Plan) -> bool:
+    return not than or any(
+        new.inner.substeps > old.inner.substeps or new.inner.particles > 4 * old.inner.particles
+        for new, old in ((plan[k], than[k]) for k in plan)
+    )
+
+
+def _relaxed(lik: Likelihood, theta: np.ndarray) -> Tuner:
+    """Standard errors grow with the number of subjects, and so may the errors that leave estimates unmoved."""
+    return replace(lik.tuner(theta), tolerance=lik.tolerance * max(math.sqrt(len(lik.study.ids) / 50), 1))
+
+
+def _search_plan(lik: Likelihood, theta: np.ndarray, as_given: bool) -> Plan:
+    """The user's step and quadrature, which define the objective, with the best random methods for it."""
+    tuner = replace(_relaxed(lik, theta), for_derivatives=True).tune()
+    if as_given:
+        return tuner.plan
+    if isinstance(tuner.plan[0].inner, ParticleFilter) and not tuner.tunes_filter:
+        tuner.plan = {k: Setting(inner, SEARCH_RULE) for k, (inner, _) in tuner.plan.items()}
+        with contextlib.suppress(ToleranceError, TooLarge):
+            tuner.choose_filters()
+    outers = lik.tuner(theta).outer
+    return {
+        k: Setting(inner, SEARCH_RULE if (outer := outers[k]) is None or outer.random else outer)
+        if lik.nesting.dim
+        else Setting(inner, ONE_NODE)
+        for k, (inner, _) in tuner.plan.items()
+    }
+
+
+def _final_loglik(lik: Likelihood, search: Search, seed: int) -> Marginal:
+    try:
+        tuner = lik.tuned(search.theta)
+        loglik = lik.evaluate(tuner, seed)
+    except ToleranceError as error:
+        loglik = lik.evaluate(_relaxed(lik, search.theta).tune(), seed)
+        return replace(loglik, warnings=[*loglik.warnings, f"The log-likelihood is less precise than asked. {error}"])
+    if lik.tolerance < loglik.se < math.inf:  # the user's own settings: repeat them, within reason
+        loglik = lik.evaluate(tuner, seed, min(math.ceil((loglik.se / lik.tolerance) ** 2), MOST_FINAL_REPEATS))
+    return loglik
 
 
 def _free_positions(model: Model, theta: np.ndarray, fixed: list[str]) -> tuple[int, ...]:

@@ -58,6 +58,14 @@ class Search:
     def coordinates(self) -> Coordinates:
         return Coordinates(self.population, tuple(j for j in self.free if j not in self.pinned | self.idle))
 
+    def distance_from(self, theta: np.ndarray) -> float:
+        """The largest difference from `theta`, in standard errors; infinite if there are none."""
+        if self.quadratic is None:
+            return math.inf
+        free, se = list(self.coordinates.free), self.coordinates.slopes(self.theta) * self.quadratic.se
+        moved = abs(self.theta - theta)
+        return math.inf if np.delete(moved, free).any() else float((moved[free] / se).max())
+
     def run(self, objective: Objective, noisy: bool, tolerance: float = 1e-3) -> None:
         """Search until the step is under `tolerance` standard errors, or with noise under `LAST_STEP`."""
         releases: Counter[int] = Counter()
@@ -118,7 +126,8 @@ class Search:
         while True:
             local = Quadratic(survey, coordinates, metric, spacing)
             needed = (local.mc_se / local.se).max() / MC_ERROR_ALLOWED
-            wanted = max(needed * MC_ERROR_ALLOWED / MC_ERROR_WANTED, local.se_error.max() / SE_ERROR_WANTED)
+            log_bias = survey.variance() / math.sqrt(subjects)  # about the shift that it gives the estimates
+            wanted = max(needed * MC_ERROR_ALLOWED / MC_ERROR_WANTED, local.se_error.max() / SE_ERROR_WANTED, math.sqrt(log_bias / MC_ERROR_WANTED))
             runs = survey.runs / subjects
             spent = runs > (RUNS_WANTED if needed < 1 else RUNS_ALLOWED)
             way_is_clear = not _has_arrived(local) and local.length > 2 * local.noise
@@ -182,4 +191,4 @@ class Search:
 
 
 def _has_arrived(local: Quadratic) -> bool:
-    return bool((abs(local.step) < np.maximum(LAST_STEP * local.se * 0.8, 0)).all() and local.length < 2 * LAST_STEP)
+    return bool((abs(local.step) < 0.8 * LAST_STEP * local.se).all() and local.length < 2 * LAST_STEP)

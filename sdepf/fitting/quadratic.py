@@ -41,7 +41,8 @@ class Quadratic:
         ridge = metric / coordinates.widest(survey.thetas[0])[:, None]
         bend, axes = np.linalg.eigh(information)
         floor = np.maximum(((ridge @ axes) ** 2).sum(axis=0), 1e-4)
-        sd = np.maximum(abs(bend), floor) ** -0.5
+        doubt = 0 if self.is_measured else min(2 * np.sqrt(information_noise / dim), 1)
+        sd = np.maximum(abs(bend), np.maximum(floor, doubt)) ** -0.5
         inverse = (axes * sd**2) @ axes.T
         along = gradient @ axes * sd
         in_valley = bend < -floor - 2 * np.sqrt(information_noise / dim)
@@ -60,7 +61,7 @@ class Quadratic:
         #: Whether the differences were taken on about the right scale.
         self.is_in_scale = bool(((sd > 1 / 3) & (sd < 3)).all())
         #: Which coordinates move along a direction that has no curvature to speak of.
-        self.flat = np.linalg.norm(self.root[:, bend < floor], axis=1) > 0.5 * self.se
+        self.flat = np.linalg.norm(self.root[:, abs(bend) + doubt < floor], axis=1) > 0.5 * self.se
 
     @property
     def mc_se(self) -> np.ndarray:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..likelihood.nesting import CHUNK, Group, Nesting
+from ..likelihood.nesting import CHUNK, Nesting, Plan
+from ..likelihood.results import Tally
 from ..logspace import log_sum, shares
-from ..streams import named_keys
 
 MOST_REPLICATES = 64  # kept apart per subject; more are merged
 
@@ -19,25 +19,23 @@ class Objective:
     """A likelihood at fixed settings. Every use draws fresh noise from `seed`."""
 
     nesting: Nesting
-    plan: list[Group]
+    plan: Plan
     seed: int
     purpose: str
     on_work: Callable[[int], None]  # told the cost of each piece of work
     _draws: Iterator[int] = field(default_factory=itertools.count)
 
     def fresh_keys(self) -> np.ndarray:
-        return named_keys(self.seed, f"{self.purpose} {next(self._draws)}", self.nesting.study.ids)
+        return self.nesting.keys(self.seed, f"{self.purpose} {next(self._draws)}")
 
     def value(self, theta: np.ndarray) -> tuple[float, float]:
         """The log-likelihood and its standard error; -inf for a θ that the model cannot have."""
         if not self.nesting.study.model.population.admits(theta):
             return -math.inf, 0.0
-        values, variances = [], []
-        for outcome in self.nesting.integrate(self.nesting.place(self.plan, theta[None]), theta[None], self.fresh_keys()):
-            values.extend(outcome.terms.value)
-            variances.extend(outcome.terms.se**2)
-            self.on_work(int(outcome.cost.sum()))
-        return math.fsum(values), math.sqrt(math.fsum(variances))
+        outcomes = self.nesting.integrate(self.nesting.place(self.plan, theta[None]), theta[None], self.fresh_keys())
+        tally = Tally(self.nesting.study, outcomes, self.nesting.dim)
+        self.on_work(int(tally.cost.sum()))
+        return tally.total
 
 
 class Survey:
@@ -90,6 +88,11 @@ class Survey:
         if not np.isfinite(totals[:, 0]).all():
             return np.full(len(self.thetas), -np.inf)
         return (totals - totals[:, :1]).sum(axis=0)
+
+    def variance(self) -> float:
+        """Of the log-likelihood itself. Half of it is the bias of a logarithm, which varies with θ too."""
+        kept = np.minimum(self._replicates, MOST_REPLICATES)
+        return float((((shares(self._logs[:, 0], axis=1) ** 2).sum(axis=1) - 1 / kept).clip(0)).sum())
 
     def covariance(self) -> np.ndarray:
         """The Monte Carlo covariance of `gains`, by the delta method."""

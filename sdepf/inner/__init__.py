@@ -2,6 +2,6 @@
 
 from .filters import Bootstrap, Guided
 from .kalman import Kalman
-from .protocol import InnerMethod, Nodes, Runs
+from .method import InnerMethod, Nodes, Runs
 
 __all__ = ["Bootstrap", "Guided", "InnerMethod", "Kalman", "Nodes", "Runs"]

@@ -11,7 +11,7 @@ from ..errors import TooLarge
 from ..logspace import log_mean
 from ..study import Study
 from .paths import path_output, share_of
-from .protocol import QUANTILES, Progress, Runs
+from .method import QUANTILES, Progress, Runs
 from .workers import BLOCK_LANES, RECORD_WORK, run_blocks
 
 MAX_BYTES = 2**31  # of one thread's guide, and of its table of ancestors

@@ -1,6 +1,6 @@
 """Particle filters. Their estimates are unbiased for the model as discretised by `scheme` and `dt`."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +14,13 @@ from ..study import Study
 from .filtering import filter_nodes, pooled_progress
 from .kalman import Kalman
 from .paths import run_without_noise
-from .protocol import Progress, Runs, check_stepping
+from .method import InnerMethod, Progress, Runs, check_stepping
 
 MAX_PARTICLES = 2**22
 
 
 @dataclass(frozen=True)
-class ParticleFilter(ABC):
+class ParticleFilter(InnerMethod):
     """What the particle filters share.
 
     Parameters

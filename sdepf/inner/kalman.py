@@ -10,20 +10,21 @@ from sdepf_kernels.layout import Schedule
 from ..codegen import moment_equations
 from ..study import Study
 from .paths import follow_paths, run_without_noise
-from .protocol import QUANTILES, Nodes, Progress, Runs, check_stepping
+from .method import QUANTILES, InnerMethod, Nodes, Progress, Runs, check_stepping
 
 
 @dataclass(frozen=True)
-class Kalman:
+class Kalman(InnerMethod):
     """Carry a normal approximation to the state through the steps and observations.
 
     For a nonlinear model this is the extended filter, whose error no setting here reduces. The arguments
-    are as for `Bootstrap`. With ``dt=None`` the likelihood shortens the step until its value settles.
+    are as for `Bootstrap`. With ``dt=None`` the likelihood chooses a step whose bias is negligible.
     """
 
     dt: float | None = None
-    scheme: str = "heun"
+    scheme: str = "rk4"
     substeps: int = 1
+    particles = 1
 
     def __post_init__(self) -> None:
         check_stepping(1.0 if self.dt is None else self.dt, self.scheme, self.substeps)

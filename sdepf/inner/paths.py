@@ -7,7 +7,7 @@ from sdepf_kernels.paths import PathOutput, run_paths
 from sdepf_kernels.tiles import workspace
 
 from ..study import Study
-from .protocol import Runs
+from .method import Runs
 from .workers import BLOCK_LANES, RECORD_WORK, run_blocks
 
 

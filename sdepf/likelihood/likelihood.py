@@ -1,6 +1,7 @@
 """The likelihood of a model for a data set."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,22 +11,21 @@ import pandas as pd
 from sdepf_kernels import layout
 
 from ..data import Data
-from ..errors import ModelError, is_number, suggest
-from ..inner import InnerMethod, Kalman, Nodes
-from ..inner.protocol import QUANTILES
+from ..errors import ModelError, ToleranceError, is_number, suggest
+from ..inner import InnerMethod
+from ..inner.method import QUANTILES, Progress
 from ..inner.workers import thread_count
 from ..model import Model
-from ..outer import AdaptiveGaussHermite, Laplace, OuterRule
+from ..outer import OuterRule
 from ..outer.integral import Terms, replicates_needed
 from ..outer.rules import check_rule
-from ..streams import named_keys, settle_seed, spawn
+from ..streams import settle_seed, spawn
 from ..study import Study
-from .nesting import Group, Nesting
-from .results import NOTABLE_LOSS, Conditional, Marginal, collapse_warning, collect, loss_warning, zero_likelihood_warning
+from .nesting import Nesting, Outcome, Plan
+from .results import Conditional, Marginal, Tally
+from .tuning import Tuner
 
-ONE_NODE = AdaptiveGaussHermite(1)  # exact when there is nothing to integrate
-SETTLED = 3e-4  # change in a subject's log-likelihood when the Kalman step is halved
-MOST_SUBSTEPS = 2**14
+MOST_TOP_UPS = 6
 
 
 class Likelihood:
@@ -36,65 +36,79 @@ class Likelihood:
     inner
         From `sde.inner`: integrates over one subject's path with its effects held fixed.
     outer
-        From `sde.outer`: integrates over the effects. A model without effects needs none.
+        From `sde.outer`: integrates over the effects. Like `inner`, it may be a mapping by subject, such
+        as a column of a result's ``settings``.
+    tolerance
+        What is left None is chosen, at each θ and for each subject, so that the log-likelihood's Monte
+        Carlo standard error is at most this, and the bias from the time step at most half of it.
     threads
         By default, as many as the process may use. No result depends on it.
+    cost_limit
+        The most particle-steps that such a choice may take; beyond it, a `ToleranceError` is raised.
     """
 
     def __init__(
         self,
         model: Model,
         data: Data,
-        inner: InnerMethod | None = None,
-        outer: OuterRule | None = None,
-        *,
+        inner: InnerMethod | Mapping[Any, InnerMethod] | None = None,
+        outer: OuterRule | Mapping[Any, OuterRule] | None = None,
+        tolerance: float = 0.1,
         threads: int | None = None,
+        *,
+        cost_limit: float = 1e10,
     ) -> None:
         self.study = Study(model, data)
-        self.model, self.data = model, data
-        if inner is None and not model.states:
-            inner = Kalman(1.0)
-        if isinstance(inner, type) or not isinstance(inner, InnerMethod):
-            raise ValueError(f"Name an inner method, such as inner=sde.inner.Bootstrap(64, dt=0.1). It is {inner!r}.")
-        self.inner, self.outer = inner, outer if outer is None else check_rule(outer)
         self.nesting = Nesting(self.study, thread_count(threads))
-        if self.outer is not None:
-            self.outer.size(self.nesting.dim)
+        for name, value in (("tolerance", tolerance), ("cost_limit", cost_limit)):
+            if not ((is_number(value) and value > 0) or (name, value) == ("cost_limit", math.inf)):
+                raise ValueError(f"{name} must be a positive number, not {value!r}.")
+        self.model, self.data, self.inner, self.outer = model, data, inner, outer
+        self.tolerance, self.cost_limit = tolerance, cost_limit
+        self._inner, self._outer = self._by_subject(inner, _check_inner), self._by_subject(outer, check_rule)
+        for rule in set(self._outer.values()) - {None}:
+            rule.size(self.nesting.dim)
+        self._last_tuned: Tuner | None = None
+
+    def _by_subject(self, given: Any, check: Callable[[Any], Any]) -> dict[int, Any]:
+        if not hasattr(given, "items"):
+            return dict.fromkeys(range(len(self.study.ids)), None if given is None else check(given))
+        by_id = {str(name): check(each) for name, each in given.items()}
+        if missing := [name for name in self.study.ids if str(name) not in by_id]:
+            raise ValueError(f"The settings by subject have no entry for subject {missing[0]}. Give one for each.")
+        if len(set(by_id.values())) > 1 and any(getattr(each, "dt", 0) is None for each in by_id.values()):
+            raise ValueError("Inner methods that differ by subject each need a dt.")
+        return {k: by_id[str(name)] for k, name in enumerate(self.study.ids)}
 
     def __repr__(self) -> str:
-        return f"Likelihood({self.model}, {len(self.study.ids)} subjects, inner={self.inner}, outer={self.outer})"
+        inner, outer = ("by subject" if hasattr(each, "items") else each or "automatic" for each in (self.inner, self.outer))
+        return f"Likelihood({len(self.study.ids)} subjects, inner={inner}, outer={outer}, tolerance={self.tolerance})"
 
     def marginal(self, theta: Mapping[str, float] | None = None, seed: int | None = None) -> Marginal:
         """The log-likelihood with effects and paths integrated out; `theta` overrides the starting values."""
-        values, seed = self.study.theta(theta), settle_seed(seed)
-        return self.evaluate(self.plan(values), values, seed)
+        values = self.study.theta(theta)
+        return self.evaluate(self.tuned(values), settle_seed(seed))
 
-    def plan(self, theta: np.ndarray) -> list[Group]:
-        """The settings to use at θ."""
-        outer = check_rule(self.outer) if self.nesting.dim else ONE_NODE
-        everyone = np.arange(len(self.study.ids))
-        if not (isinstance(self.inner, Kalman) and self.inner.dt is None):
-            return [Group(everyone, self.inner, outer)]
-        groups, previous = [], np.full(len(everyone), np.inf)
-        inner = replace(self.inner, dt=self.study.typical_gap, substeps=2)
-        while everyone.size:
-            value = self.evaluate([Group(everyone, inner, Laplace())], theta, 0).by_subject["value"].to_numpy()[everyone]
-            with np.errstate(invalid="ignore"):
-                done = (abs(value - previous) < SETTLED) | (inner.substeps >= MOST_SUBSTEPS)
-            groups += [Group(everyone[done], inner, outer)] if done.any() else []
-            everyone, previous, inner = everyone[~done], value[~done], replace(inner, substeps=2 * inner.substeps)
-        return groups
+    def tuner(self, theta: np.ndarray) -> Tuner:
+        """What would choose the open settings at a checked θ."""
+        return Tuner(self.nesting, theta, self._inner, self._outer, self.tolerance, self.cost_limit)
 
-    def evaluate(self, plan: list[Group], theta: np.ndarray, seed: int, effort: int = 1) -> Marginal:
-        """`marginal`, for a checked θ and with the settings given."""
-        placed = self.nesting.place(plan, theta[None])
-        outcomes = self.nesting.integrate(placed, theta[None], named_keys(seed, "marginal", self.study.ids), effort)
-        quadrature = ["the quadrature"] if self.nesting.dim and not plan[0].outer.random else []
-        return collect(self.study, theta, outcomes, self._inner_omissions() + quadrature, seed)
+    def tuned(self, theta: np.ndarray) -> Tuner:
+        """The settings at a checked θ. They depend on nothing else, so remembering them changes no result."""
+        tuner = self._last_tuned
+        if tuner is None or not np.array_equal(tuner.theta, theta) or tuner.tolerance != self.tolerance:
+            tuner = self._last_tuned = self.tuner(theta).tune()
+        return tuner.copy()
 
-    def _inner_omissions(self) -> list[str]:
-        linearised = ["linearising (if the model is not linear)"] if isinstance(self.inner, Kalman) else []
-        return ["the time step", *linearised] if self.model.states else []
+    def evaluate(self, tuner: Tuner, seed: int, effort: int = 1) -> Marginal:
+        """`marginal` with the tuner's settings, drawn afresh with more effort if it falls short."""
+        nesting, thetas = self.nesting, tuner.theta[None]
+
+        def draw(plan: Plan) -> Tally:
+            outcomes = nesting.integrate(nesting.place(plan, thetas), thetas, nesting.keys(seed, "marginal"), effort)
+            return Tally(self.study, outcomes, nesting.dim)
+
+        return _until_enough(tuner, draw).marginal(tuner.theta, tuner.plan, tuner.step_trial, seed)
 
     def conditional(
         self,
@@ -105,36 +119,40 @@ class Likelihood:
     ) -> Conditional:
         """One subject's log-likelihood at the effects `b`, given by parameter name and 0 if left out.
 
-        A particle filter is run 16 times. Their mean likelihood is the value, and their spread its error.
+        A particle filter is run 16 times or more. Their mean likelihood is the value, and their spread its error.
         """
-        study, population = self.study, self.model.population
-        index, values, seed = study.index(subject), study.theta(theta), settle_seed(seed)
-        parameters = population.individual(values, self._effects(b))
-        inner = self.inner
-        particles = inner.particle_count(study, values)
-        count = replicates_needed(ONE_NODE, 0, particles > 0)
-        keys = spawn(named_keys(seed, "conditional", [study.ids[index]]), count)[0]
-        nodes = Nodes(np.full(count, index), np.tile(parameters, (count, 1, 1)), keys, np.tile(parameters, (count, 1)))
-        runs, increment, ess, mean, quantiles = inner.watch(study, nodes, particles, self.nesting.threads)
+        study, index, values, seed = self.study, self.study.index(subject), self.study.theta(theta), settle_seed(seed)
+        nesting = replace(self.nesting, held=self._effects(b))
+        tuner = Tuner(nesting, values, {index: self._inner[index]}, {index: None}, self.tolerance, self.cost_limit).tune()
+        watched: list[Progress] = []
 
-        terms = Terms(runs.log_lik.reshape(1, 1, count, 1), np.zeros((1, count, 1, 0)), np.array([count]), False)
-        lost, name, warnings = int(runs.lost.sum()), study.ids[index], []
-        if terms.value[0] == -np.inf:
-            warnings.append(zero_likelihood_warning(study, index, runs.failed_at.max(), lost))
-        elif lost > NOTABLE_LOSS * count * particles:
-            warnings.append(loss_warning([name], min(lost / (count * particles), 1)))
-        if terms.collapsed[0]:
-            warnings.append(collapse_warning([name]))
+        def draw(plan: Plan) -> Tally:
+            [group] = nesting.place(plan, values[None])
+            particles = group.inner.particle_count(study, values)
+            count = group.outer.size(0) * replicates_needed(group.outer, 0, particles > 0)
+            keys = spawn(nesting.keys(seed, f"conditional {particles}")[[index]], count)
+            nodes = nesting.nodes(group, values[None, None], np.zeros((1, 1, count, 0)), keys)
+            watched.append(group.inner.watch(study, nodes, particles, nesting.threads))
+            runs = watched[-1].runs
+            terms = Terms(runs.log_lik.reshape(1, 1, count, 1), np.zeros((1, count, 1, 0)), np.full((1, count, 1), 1 / count), False)
+            share = runs.lost.mean() / max(particles, 1)
+            return Tally(study, [Outcome(group, terms, particles, runs.lost.sum(), share, runs.failed_at.max(), runs.cost.sum())], 0)
 
-        records = slice(study.first[index], study.first[index + 1])
-        steps = {"TIME": study.records[records, layout.TIME], "DV": study.records[records, layout.VALUE]}
-        steps |= {"ess": ess, "increment": increment}
+        estimate = _until_enough(tuner, draw).estimate(tuner.plan, tuner.step_trial, seed)
+        return Conditional(**estimate, subject=study.ids[index], steps=self._steps(index, watched[-1]))
+
+    def _steps(self, subject: int, progress: Progress) -> pd.DataFrame:
+        study = self.study
+        records = slice(study.first[subject], study.first[subject + 1])
+        columns = {"TIME": study.records[records, layout.TIME]}
+        if None not in self.model.outputs:
+            columns["DVID"] = study.output_labels(records)
+        columns |= {"DV": study.records[records, layout.VALUE], "ess": progress.ess, "increment": progress.increment}
         for k, state in enumerate(self.model.states):
-            steps[f"{state}_mean"] = mean[:, k]
-            steps |= {f"{state}_q{level * 100:02.0f}": each[:, k] for level, each in zip(QUANTILES, quantiles, strict=True)}
-        table = pd.DataFrame(steps)[study.kind[records] == layout.OBSERVE].reset_index(drop=True)
-        value, se, cost = float(terms.value[0]), float(terms.se[0]), int(runs.cost.sum())
-        return Conditional(value, se, self._inner_omissions(), cost, lost, seed, warnings, name, table)
+            columns[f"{state}_mean"] = progress.mean[:, k]
+            for level, quantile in zip(QUANTILES, progress.quantiles, strict=True):
+                columns[f"{state}_q{level * 100:02.0f}"] = quantile[:, k]
+        return pd.DataFrame(columns)[study.kind[records] == layout.OBSERVE].reset_index(drop=True)
 
     def _effects(self, b: Mapping[str, float] | None) -> np.ndarray:
         names = self.model.population.effects
@@ -147,3 +165,18 @@ class Likelihood:
             if not is_number(value):
                 raise ModelError(f"The effect on {name!r} is {value!r}. Give a finite number.")
         return np.array([given.get(name, 0.0) for name in names], float)
+
+
+def _check_inner(inner: object) -> InnerMethod:
+    if not isinstance(inner, InnerMethod):
+        raise ValueError(f"The inner method must be one from sde.inner, such as sde.inner.Guided(4, dt=0.1), not {inner!r}.")
+    return inner
+
+
+def _until_enough(tuner: Tuner, draw: Callable[[Plan], Tally]) -> Tally:
+    for _ in range(MOST_TOP_UPS):
+        tally = draw(tuner.plan)
+        if not tuner.top_up(tally.se, tally.collapsed):
+            return tally
+    level = "nodes" if tuner.tunes_nodes else "particles"
+    raise ToleranceError(tally.study.ids[tally.se.argmax()], level, "a few runs carry all the weight, however many are made")

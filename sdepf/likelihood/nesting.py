@@ -1,8 +1,9 @@
 """Running an inner method at the nodes of an outer rule."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,23 +12,33 @@ from ..outer import Laplace, OuterRule
 from ..outer.integral import Terms, apply_rule, replicates_needed
 from ..outer.modes import CLOSELY, ROUGHLY, LogFunction, find_modes, follow_modes
 from ..outer.placement import Placement
+from ..streams import named_keys, spawn
 from ..study import Study
 
 CHUNK = 2**18  # nodes times variants held at once, which bounds the memory for any number of subjects
 
 
+class Setting(NamedTuple):
+    inner: InnerMethod
+    outer: OuterRule
+
+
+#: The setting of each subject, by its position in the study. It need not cover them all.
+Plan = Mapping[int, Setting]
+
+
 @dataclass(frozen=True)
 class Group:
-    """Subjects that share their settings and, once placed, their number of modes."""
+    """Subjects that share their setting and their number of modes, and where their nodes go."""
 
     subjects: np.ndarray
     inner: InnerMethod
     outer: OuterRule
-    placement: Placement | None = None
+    placement: Placement
     merges: tuple[int, ...] = (1,)  # the steps at which to run, as multiples of the inner method's own
 
     def take(self, which: np.ndarray | slice) -> "Group":
-        return replace(self, subjects=self.subjects[which], placement=self.placement and self.placement.take(which))
+        return replace(self, subjects=self.subjects[which], placement=self.placement.take(which))
 
 
 class Outcome(NamedTuple):
@@ -37,8 +48,27 @@ class Outcome(NamedTuple):
     terms: Terms
     particles: int  # per node; 0 if the inner method is not random here
     lost: np.ndarray
+    lost_share: np.ndarray  # of the particles at the nodes that matter
     failed_at: np.ndarray  # the last record that any node reached
     cost: np.ndarray
+
+
+def _partition(subjects: np.ndarray, key: Callable[[int], Any]) -> dict[Any, np.ndarray]:
+    """Positions in `subjects`, by key."""
+    parts = defaultdict(list)
+    for position, subject in enumerate(subjects.tolist()):
+        parts[key(subject)].append(position)
+    return {each: np.array(positions) for each, positions in parts.items()}
+
+
+def regrouped(groups: list[Group], plan: Plan) -> list[Group]:
+    """The subjects of `plan` at the places that they have in `groups`, with its settings."""
+    return [
+        replace(group.take(which), inner=setting.inner, outer=setting.outer)
+        for group in groups
+        for setting, which in _partition(group.subjects, plan.get).items()
+        if setting is not None
+    ]
 
 
 @dataclass(frozen=True)
@@ -47,31 +77,45 @@ class Nesting:
 
     study: Study
     threads: int
+    held: np.ndarray | None = None  # effects to hold fixed, which leaves nothing to integrate over
 
     @property
     def dim(self) -> int:
-        return len(self.study.model.population.effects)
+        return len(self.study.model.population.effects) if self.held is None else 0
 
-    def parameters(self, thetas: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """(subject, node, variant, parameter), from z (subject, variant, node, dim) and `thetas` (subject or 1, ...)."""
+    def keys(self, seed: int, purpose: str) -> np.ndarray:
+        return named_keys(seed, purpose, self.study.ids)
+
+    def nodes(self, group: Group, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray) -> Nodes:
+        """From z (subject, variant, node, dim), `thetas` (subject or 1, variant, names) and keys (subject, node)."""
         population = self.study.model.population
-        b = z @ population.factor(thetas).swapaxes(-1, -2)
-        return population.individual(thetas[:, None], b.swapaxes(1, 2))
+
+        def individual(thetas: np.ndarray, z: np.ndarray) -> np.ndarray:
+            if self.held is None:
+                b = z @ population.factor(thetas).swapaxes(-1, -2)
+            else:
+                b = np.broadcast_to(self.held, (*z.shape[:-1], len(self.held)))
+            return population.individual(thetas[:, None], b.swapaxes(1, 2))
+
+        parameters, typical = individual(thetas, z), individual(thetas[:, :1], group.placement.centre[:, :1, :1])
+        count, size, variants, width = parameters.shape
+        subjects, parameters = np.repeat(group.subjects, size), parameters.reshape(count * size, variants, width)
+        return Nodes(subjects, parameters, keys.ravel(), np.repeat(typical[:, 0, 0], size, axis=0))
 
     def run(self, group: Group, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray, particles: int) -> Runs:
-        """The inner method at z, as `parameters` takes it. Results are (subject, column, node) or (subject, node)."""
-        parameters = self.parameters(thetas, z)
-        count, size, variants, width = parameters.shape
-        typical = self.parameters(thetas[:, :1], group.placement.centre[:, :1, :1]) if group.placement else parameters
-        nodes = Nodes(
-            np.repeat(group.subjects, size),
-            parameters.reshape(count * size, variants, width),
-            keys.ravel(),
-            np.repeat(typical[:, 0, 0], size, axis=0),
-        )
-        runs = group.inner.run(self.study, nodes, particles, self.threads, group.merges)
-        log_lik = runs.log_lik.reshape(count, size, -1).swapaxes(1, 2)
-        return Runs(log_lik, *(each.reshape(count, size) for each in runs[1:]))
+        """The inner method at `nodes`. Results are (subject, column, node) or (subject, node)."""
+        runs = group.inner.run(self.study, self.nodes(group, thetas, z, keys), particles, self.threads, group.merges)
+        log_lik = runs.log_lik.reshape(*keys.shape, -1).swapaxes(1, 2)
+        return Runs(log_lik, *(each.reshape(keys.shape) for each in runs[1:]))
+
+    def at_centre(self, group: Group, theta: np.ndarray, replicates: int, keys: np.ndarray) -> Runs:
+        """Repeated runs of the inner method with each subject's effects at the mode."""
+        z = np.repeat(group.placement.centre[:, :1, :1], replicates, axis=2)
+        particles = group.inner.particle_count(self.study, theta)
+        return self.run(group, theta[None, None], z, spawn(keys[group.subjects], replicates), particles)
+
+    def unplaced(self, subjects: np.ndarray, inner: InnerMethod, variants: int = 1) -> Group:
+        return Group(subjects, inner, Laplace(), Placement.prior(len(subjects), variants, self.dim))
 
     def smooth(self, pilot: InnerMethod, subjects: np.ndarray, thetas: np.ndarray) -> LogFunction:
         """The pilot's log-likelihood of z, for the integrands numbered ``subject * variants + variant``."""
@@ -80,53 +124,53 @@ class Nesting:
             values, size = np.empty(z.shape[:2]), max(CHUNK // z.shape[1], 1)
             for part in (slice(begin, begin + size) for begin in range(0, len(z), size)):
                 subject, variant = np.divmod(which[part], len(thetas))
-                keys = np.zeros(values[part].shape, np.uint64)
-                runs = self.run(Group(subjects[subject], pilot, Laplace()), thetas[variant, None], z[part, None], keys, 0)
-                values[part] = runs.log_lik[:, 0]
+                group, keys = self.unplaced(subjects[subject], pilot), np.zeros(values[part].shape, np.uint64)
+                values[part] = self.run(group, thetas[variant, None], z[part, None], keys, 0).log_lik[:, 0]
             return values
 
         return log_f
 
-    def place(self, groups: list[Group], thetas: np.ndarray) -> list[Group]:
+    def place(self, plan: Plan, thetas: np.ndarray) -> list[Group]:
         """Find where the nodes go. The pilot only places them, so its error costs variance, not bias."""
-        return [placed for group in groups for placed in self._place(group, thetas)]
-
-    def _place(self, group: Group, thetas: np.ndarray) -> list[Group]:
-        subjects, pilot, outer = group.subjects, group.inner.pilot(), group.outer
-        if not (self.dim and outer.modes):
-            return [replace(group, placement=Placement.prior(len(subjects), len(thetas), self.dim))]
-        tolerance = ROUGHLY if outer.random and len(thetas) == 1 else CLOSELY
-        found = find_modes(self.smooth(pilot, subjects, thetas[:1]), len(subjects), self.dim, outer.modes, tolerance)
-        if len(thetas) > 1:
-            found = [
-                (which, follow_modes(self.smooth(pilot, subjects[which], thetas), placement, len(thetas), CLOSELY))
-                for which, placement in found
-            ]
-        return [replace(group, subjects=subjects[which], placement=placement) for which, placement in found]
+        needs = {setting: (setting.inner.pilot(), setting.outer.modes, setting.outer.random) for setting in set(plan.values())}
+        everyone, groups = np.array(sorted(plan)), []
+        for (pilot, modes, random), which in _partition(everyone, lambda subject: needs[plan[subject]]).items():
+            subjects = everyone[which]
+            if not (self.dim and modes):
+                groups.append(self.unplaced(subjects, pilot, len(thetas)))
+                continue
+            tolerance = ROUGHLY if random else CLOSELY
+            for found, placement in find_modes(self.smooth(pilot, subjects, thetas[:1]), len(subjects), self.dim, modes, tolerance):
+                if len(thetas) > 1:
+                    placement = follow_modes(self.smooth(pilot, subjects[found], thetas), placement, len(thetas), CLOSELY)
+                groups.append(Group(subjects[found], pilot, Laplace(), placement))
+        return regrouped(groups, plan)
 
     def integrate(self, groups: list[Group], thetas: np.ndarray, keys: np.ndarray, effort: int = 1) -> Iterator[Outcome]:
-        """Integrate placed groups, some subjects at a time, with `effort` times the usual replicates.
+        """Integrate some subjects at a time, with `effort` times the usual replicates.
 
         `keys` has a stream for every subject of the study.
         """
         for group in groups:
-            assert group.placement is not None
-            particles = group.inner.particle_count(self.study, thetas)
+            particles, nodes = group.inner.particle_count(self.study, thetas), group.outer.size(self.dim)
             repeats = replicates_needed(group.outer, self.dim, particles > 0)
             repeats *= effort if particles or group.outer.random else 1
-            size = max(CHUNK // (group.outer.size(self.dim) * repeats * group.placement.modes * len(thetas)), 1)
+            size = max(CHUNK // (nodes * repeats * group.placement.modes * len(thetas)), 1)
+            own_keys = spawn(keys + np.uint64(nodes << 24 | particles), 1)[:, 0]  # other settings, other noise
             for begin in range(0, len(group.subjects), size):
-                yield self._integrate(group.take(slice(begin, begin + size)), thetas, keys, particles, repeats)
+                yield self._integrate(group.take(slice(begin, begin + size)), thetas, own_keys, particles, repeats)
 
     def _integrate(self, group: Group, thetas: np.ndarray, keys: np.ndarray, particles: int, repeats: int) -> Outcome:
-        assert group.placement is not None
-        lost, failed_at, cost = np.zeros((3, len(group.subjects)), np.int64)
+        count = len(group.subjects)
+        lost = np.zeros((count, group.outer.size(self.dim) * repeats * group.placement.modes), np.int64)
+        failed_at, cost = np.zeros((2, count), np.int64)
 
         def log_f(which: np.ndarray, z: np.ndarray, node_keys: np.ndarray) -> np.ndarray:
             runs = self.run(group.take(which), thetas[None], z, node_keys, particles)
-            lost[which], failed_at[which] = runs.lost.sum(axis=1), runs.failed_at.max(axis=1)
+            lost[which], failed_at[which] = runs.lost, runs.failed_at.max(axis=1)
             cost[which] += runs.cost.sum(axis=1)
             return runs.log_lik
 
         terms, placement = apply_rule(log_f, group.outer, group.placement, keys[group.subjects], repeats)
-        return Outcome(replace(group, placement=placement), terms, particles, lost, failed_at, cost)
+        share = (terms.ideal_weights.reshape(count, -1) * lost).sum(axis=1) / max(particles, 1)
+        return Outcome(replace(group, placement=placement), terms, particles, lost.sum(axis=1), share, failed_at, cost)

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import listed
+from ..inner import Kalman
 from ..study import Study
-from .nesting import Outcome
+from .nesting import Outcome, Plan
+from .step_bias import StepTrial, root_sum_squares
 
 NOTABLE_LOSS = 1e-3  # share of a subject's particles
 MOST_NAMED = 10
@@ -32,10 +35,14 @@ class Estimate:
     Attributes
     ----------
     value, se
-        `se` is the Monte Carlo standard error, 0 if nothing is random. It leaves out what `leaves_out`
-        lists. ``exp(value)`` is unbiased, so `value` is low by about ``se**2 / 2``.
+        `se` is the Monte Carlo standard error, 0 if nothing is random. ``exp(value)`` is unbiased, so
+        `value` is low by about ``se**2 / 2``.
+    step_bias
+        A cautious estimate of the size of the time step's bias; NaN if the user set the step.
+    leaves_out
+        The sources of error that neither figure covers.
     cost
-        Particle-steps run, replicates included.
+        Particle-steps run for this estimate, replicates included; the pilot's and the trials' are not.
     lost
         Particles that overflowed or left the model's domain, and so got weight zero.
     seed
@@ -44,6 +51,7 @@ class Estimate:
 
     value: float
     se: float
+    step_bias: float
     leaves_out: list[str]
     cost: int
     lost: int
@@ -55,6 +63,8 @@ class Estimate:
 
     def _report(self, title: str) -> str:
         lines = [f"{title} {plus_minus(self.value, self.se)}" + (" (Monte Carlo standard error)" if 0 < self.se < math.inf else "")]
+        if self.step_bias > 0:
+            lines[0] += f", step bias up to {self.step_bias:.2g}"
         if self.leaves_out:
             lines.append(f"  not included: the error from {listed(self.leaves_out)}")
         lines.append(f"  {self.cost:.3g} particle-steps, {self.lost:,} particles lost, seed {self.seed}")
@@ -81,69 +91,95 @@ class Marginal(Estimate):
     """The population's log-likelihood, with the effects and the paths integrated out.
 
     `by_subject` has each subject's ``value``, ``se``, number of ``nodes`` (replicates included), their
-    effective number ``ess``, ``lost`` and ``cost``. `effects` has the mean of b given the subject's data.
+    effective number ``ess``, ``step_bias`` (signed), ``lost`` and ``cost``. `effects` has the mean of b given
+    the subject's data. `settings` has the ``inner`` and ``outer`` that each subject ran with; pass those two
+    columns to `Likelihood` to repeat the choice.
     """
 
     by_subject: pd.DataFrame
     effects: pd.DataFrame
+    settings: pd.DataFrame
 
     def __repr__(self) -> str:
         return self._report(f"Marginal log-likelihood of {len(self.by_subject)} subjects:")
 
 
-def zero_likelihood_warning(study: Study, subject: int, position: int, lost: int) -> str:
+class Tally:
+    """Outcomes by subject of the study. Each is reduced as it arrives, so only one is in memory at a time."""
+
+    def __init__(self, study: Study, outcomes: Iterable[Outcome], dim: int) -> None:
+        self.study, count = study, len(study.ids)
+        self.value, self.se, self.ess, self.lost_share = np.zeros((4, count))
+        self.nodes, self.lost, self.cost, self.failed_at = np.zeros((4, count), np.int64)
+        self.collapsed, self.z = np.zeros(count, bool), np.zeros((count, dim))
+        for outcome in outcomes:
+            at, terms = outcome.group.subjects, outcome.terms
+            self.value[at], self.se[at], self.ess[at], self.z[at] = terms.value, terms.se, terms.ess, terms.mean_z
+            self.nodes[at], self.collapsed[at], self.cost[at] = terms.weights[0].size, terms.collapsed, outcome.cost
+            self.lost[at], self.lost_share[at], self.failed_at[at] = outcome.lost, outcome.lost_share, outcome.failed_at
+        unobserved = np.diff(study.first) == 1
+        self.value[unobserved], self.se[unobserved], self.z[unobserved] = 0, 0, 0
+
+    @property
+    def total(self) -> tuple[float, float]:
+        """The log-likelihood and its standard error, summed so that the order of subjects cannot change a bit."""
+        return math.fsum(self.value), root_sum_squares(self.se)
+
+    def warnings(self) -> list[str]:
+        ids, zero = pd.Index(self.study.ids), self.value == -np.inf
+        texts = [_zero_warning(self.study.where(k, self.failed_at[k]), self.lost[k]) for k in np.flatnonzero(zero)]
+        if (notable := (self.lost_share > NOTABLE_LOSS) & ~zero).any():
+            texts.append(
+                f"Subjects {listed(ids[notable], MOST_NAMED)}: up to {min(self.lost_share[notable].max(), 1):.1%} of the particles "
+                "overflowed or left the model's domain, and got weight zero. If the true paths cannot do that, the value "
+                "is too low: shorten dt, or write the state on a log scale."
+            )
+        if self.collapsed.any():
+            texts.append(
+                f"Subjects {listed(ids[self.collapsed], MOST_NAMED)}: a few runs carry nearly all the weight, so the value may be "
+                "too low and its standard error too small. Use more particles, or more or better placed nodes."
+            )
+        return texts
+
+    def estimate(self, plan: Plan, trial: StepTrial | None, seed: int) -> dict[str, Any]:
+        """The fields of an `Estimate`."""
+        model, settings = self.study.model, set(plan.values())
+        stepped = bool(model.states and self.study.gaps.any())
+        omissions = {
+            "the time step": stepped and trial is None,
+            "linearising the model": not model.is_linear_gaussian and any(isinstance(each.inner, Kalman) for each in settings),
+            "the quadrature": self.z.size and not all(each.outer.random for each in settings),
+        }
+        value, se = self.total
+        return {
+            "value": value,
+            "se": se,
+            "step_bias": trial.bound() + math.fsum(trial.lost_share) if trial else math.nan if stepped else 0.0,
+            "leaves_out": [source for source, applies in omissions.items() if applies],
+            "cost": int(self.cost.sum()),
+            "lost": int(self.lost.sum()),
+            "seed": seed,
+            "warnings": self.warnings(),
+        }
+
+    def marginal(self, theta: np.ndarray, plan: Plan, trial: StepTrial | None, seed: int) -> Marginal:
+        population, ids = self.study.model.population, pd.Index(self.study.ids, name="ID")
+        estimate = self.estimate(plan, trial, seed)
+        bias = trial.bias()[0] if trial else estimate["step_bias"]
+        columns = {"value": self.value, "se": self.se, "step_bias": bias, "nodes": self.nodes, "ess": self.ess}
+        return Marginal(
+            **estimate,
+            by_subject=pd.DataFrame({**columns, "lost": self.lost, "cost": self.cost}, ids),
+            effects=pd.DataFrame(self.z @ population.factor(theta).T, ids, list(population.effects)),
+            settings=pd.DataFrame([plan[k] for k in range(len(ids))], ids, ["inner", "outer"]),
+        )
+
+
+def _zero_warning(where: str, lost: int) -> str:
     cause = (
         "Particles overflowed, left the model's domain (the root or log of a negative) or met an SD that is not "
         "positive. Check the parameter values, or shorten dt."
         if lost
         else "The model gives this observation no density. Check the value and the parameters."
     )
-    return f"{study.where(subject, position)}: the likelihood is zero. {cause}"
-
-
-def loss_warning(subjects: Iterable[object], worst: float) -> str:
-    return (
-        f"Subjects {listed(subjects, MOST_NAMED)}: up to {worst:.1%} of the particles overflowed or left the model's "
-        "domain, and got weight zero. If the true paths cannot do that, the value is too low: shorten dt, or "
-        "write the state on a log scale."
-    )
-
-
-def collapse_warning(subjects: Iterable[object]) -> str:
-    return (
-        f"Subjects {listed(subjects, MOST_NAMED)}: a few runs carry nearly all the weight, so the value may be too "
-        "low and its standard error too small. Use more particles, or more or better placed nodes."
-    )
-
-
-def collect(study: Study, theta: np.ndarray, outcomes: Iterable[Outcome], leaves_out: list[str], seed: int) -> Marginal:
-    """Reduce each outcome as it arrives, so that only one is in memory at a time."""
-    population, count = study.model.population, len(study.ids)
-    value, se, ess, lost_share = np.zeros((4, count))
-    nodes, lost, cost, failed_at = np.zeros((4, count), np.int64)
-    collapsed, z = np.zeros(count, bool), np.zeros((count, len(population.effects)))
-    for outcome in outcomes:
-        at, terms = outcome.group.subjects, outcome.terms
-        value[at], se[at], ess[at], collapsed[at], z[at] = terms.value, terms.se, terms.ess, terms.collapsed, terms.mean_z
-        nodes[at], lost[at], cost[at], failed_at[at] = terms.weights[0].size, outcome.lost, outcome.cost, outcome.failed_at
-        lost_share[at] = lost[at] / (nodes[at] * max(outcome.particles, 1))
-    unobserved = np.diff(study.first) == 1
-    value[unobserved], se[unobserved], z[unobserved] = 0, 0, 0
-
-    ids, zero = pd.Index(study.ids, name="ID"), value == -np.inf
-    warnings = [zero_likelihood_warning(study, k, failed_at[k], lost[k]) for k in np.flatnonzero(zero)]
-    if (notable := (lost_share > NOTABLE_LOSS) & ~zero).any():
-        warnings.append(loss_warning(ids[notable], min(lost_share[notable].max(), 1)))
-    if collapsed.any():
-        warnings.append(collapse_warning(ids[collapsed]))
-    return Marginal(
-        value=math.fsum(value),  # exact, so the order of subjects cannot change a bit
-        se=math.sqrt(math.fsum(se**2)),
-        leaves_out=leaves_out,
-        cost=int(cost.sum()),
-        lost=int(lost.sum()),
-        seed=seed,
-        warnings=warnings,
-        by_subject=pd.DataFrame({"value": value, "se": se, "nodes": nodes, "ess": ess, "lost": lost, "cost": cost}, ids),
-        effects=pd.DataFrame(z @ population.factor(theta).T, ids, list(population.effects)),
-    )
+    return f"{where}: the likelihood is zero. {cause}"

@@ -25,8 +25,9 @@ class Terms:
 
     logs: np.ndarray  # (integrand, variant, replicate, node); each replicate sums to an estimate
     z: np.ndarray  # (integrand, replicate, node, dim)
-    ideal_ess: np.ndarray  # what `ess` would be if the integrand had the shape that the rule assumes
+    ideal_weights: np.ndarray  # what `weights` would be if the integrand had the shape that the rule assumes
     random_nodes: bool
+    modes: int = 1
 
     @cached_property
     def by_replicate(self) -> np.ndarray:
@@ -59,7 +60,7 @@ class Terms:
     @property
     def collapsed(self) -> np.ndarray:
         """Whether so few terms carry the sum that its standard error cannot be trusted."""
-        return (self.ess < np.minimum(self.ideal_ess / 4, ENOUGH_ESS)) & (self.value > -np.inf)
+        return (self.ess < np.minimum(effective_size(self.ideal_weights) / (4 * self.modes), ENOUGH_ESS)) & (self.value > -np.inf)
 
     @property
     def mean_z(self) -> np.ndarray:
@@ -80,7 +81,7 @@ def _repeated(rule: OuterRule, dim: int, keys: np.ndarray, repeats: int) -> Poin
     if not rule.random:
         return Points(*(np.repeat(each, repeats, axis=1) for each in rule.points(dim, keys)))
     points = rule.points(dim, spawn(keys, repeats).ravel())
-    return Points(*(each.reshape(len(keys), -1, *each.shape[2:]) for each in points))
+    return Points(*(each.reshape(len(keys), repeats * each.shape[1], *each.shape[2:]) for each in points))
 
 
 def apply_rule(
@@ -104,14 +105,16 @@ def apply_rule(
 
     which = np.arange(count)
     points, z, logs = draw(which, 0)
-    ideal_ess = effective_size(shares(points.log_weights + log_normal_density(points.u), axis=(1, 2)))
-    for attempt in range(1, MAX_REDRAWS + 1 if rule.random and rule.modes else 0):
+    ideal = np.broadcast_to((points.log_weights + log_normal_density(points.u))[:, :, None], logs[:, 0].shape).copy()
+    for attempt in range(1, MAX_REDRAWS + 1 if rule.random and rule.modes and dim else 0):
         moved, poor = placement.take(which).refitted(points.u, logs[which, 0])
         which = which[poor]
         if not which.size:
             break
         placement.centre[which], placement.scale[which] = moved.centre[poor], moved.scale[poor]
         points, z[which], logs[which] = draw(which, attempt)
+        ideal[which] = (points.log_weights + log_normal_density(points.u))[:, :, None]
 
     logs = logs.reshape(*logs.shape[:3], -1)
-    return Terms(logs, z.reshape(*logs[:, 0].shape, dim), ideal_ess, rule.random), placement
+    shape = logs[:, 0].shape
+    return Terms(logs, z.reshape(*shape, dim), shares(ideal.reshape(shape), axis=(1, 2)), rule.random, placement.modes), placement

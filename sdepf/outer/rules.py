@@ -13,7 +13,7 @@ from ..streams import spawn, uniforms
 
 MAX_NODES = 2**22  # per subject
 MAX_NODES_PER_SIDE = 1000
-SCRAMBLES = 16  # at least: with fewer, two standard errors cover well under 95% for one subject
+
 
 
 def log_normal_density(z: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ class MonteCarlo:
         return self.nodes
 
     def points(self, dim: int, keys: np.ndarray) -> Points:
-        u = ndtri(uniforms(spawn(keys, self.nodes, 1, dim)))
+        u = ndtri(uniforms(spawn(keys, self.size(dim), 1, dim)))
         return Points(u, -log_normal_density(u))
 
 
@@ -115,20 +115,28 @@ class MonteCarlo:
 class Sobol(MonteCarlo):
     """Importance sampling from Student's t with 4 degrees of freedom at each mode, on Sobol points.
 
-    `nodes` is the number in all. They form 16 to 32 independent scrambles of a power of two, whose spread
-    gives the standard error, so the number is rounded up by at most a sixteenth.
+    `nodes` is the number in all. They form between `scrambles` and twice as many independent scrambles of
+    a power of two, so the number is rounded up a little. The spread between scrambles gives the standard
+    error; with fewer than 16, two standard errors cover well under 95% for a single subject.
     """
 
+    scrambles: int = 16
     modes: ClassVar[int] = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "scrambles", whole_number("scrambles", self.scrambles, MAX_NODES, least=2))
 
     @property
     def _bits(self) -> int:
-        return max(self.nodes // SCRAMBLES, 1).bit_length() - 1
+        return max(self.nodes // self.scrambles, 1).bit_length() - 1
 
     def size(self, dim: int) -> int:
         return -(-self.nodes >> self._bits) << self._bits
 
     def points(self, dim: int, keys: np.ndarray) -> Points:
+        if not dim:
+            return super().points(dim, keys)
         bits, scrambles = self._bits, self.size(dim) >> self._bits
         cells, axis = sobol_cells(dim, bits), np.arange(dim)
         noise = spawn(keys, scrambles, 1 << bits, dim)

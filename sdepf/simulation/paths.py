@@ -8,6 +8,7 @@ import numpy as np
 from sdepf_kernels.layout import OBSERVE
 
 from ..codegen import forecast_equations, particle_equations
+from ..codegen.schemes import ORDER_WITHOUT_NOISE
 from ..errors import listed
 from ..inner import Nodes
 from ..inner.paths import follow_paths
@@ -79,7 +80,7 @@ class Paths:
             starts = np.searchsorted(owners[rows], active)
             with np.errstate(invalid="ignore", over="ignore"):
                 # Richardson's extrapolation removes the leading error of a path without noise.
-                new = fine if moments else fine + (fine - coarse[rows]) / (3 if self.scheme == "heun" else 1)
+                new = fine if moments else fine + (fine - coarse[rows]) / (2 ** ORDER_WITHOUT_NOISE[self.scheme] - 1)
                 largest = np.maximum.reduceat(abs(new), starts)[np.searchsorted(active, owners[rows])]
                 close = (abs(new - best[rows]) <= relative * abs(new) + floor * largest) & np.isfinite(new)
             coarse[rows], best[rows] = fine, new

@@ -10,9 +10,10 @@ from scipy.special import ndtri
 from sdepf_kernels import layout
 
 from ..codegen.equations import by_output
+from ..codegen.schemes import default_scheme
 from ..data import Data
 from ..errors import whole_number
-from ..inner.protocol import check_stepping
+from ..inner.method import check_stepping
 from ..inner.workers import thread_count
 from ..model import Model
 from ..model.expression import Expr, evaluate
@@ -46,11 +47,11 @@ def simulate(
         The longest step. With None, steps are halved until the states are accurate to 1e-5 of their size
         or, if they have noise, until their means and SDs change by under 1e-3.
     scheme
-        As for `Bootstrap`, and like it ``"euler"`` if `dt` is given; otherwise ``"heun"``.
+        As for `Bootstrap`, and like it ``"euler"`` if `dt` is given; otherwise one of second order.
     """
     study = Study(model, data, scored=False)
     values, seed, population = study.theta(theta), settle_seed(seed), model.population
-    scheme = scheme or ("heun" if dt is None else "euler")
+    scheme = scheme or (default_scheme(model) if dt is None else "euler")
     check_stepping(1.0 if dt is None else dt, scheme, 1)
     records = np.flatnonzero(study.kind == layout.OBSERVE)
     replicates = whole_number("replicates", replicates, max(MAX_ROWS // len(records), 1))
@@ -79,13 +80,12 @@ def simulate(
         )
 
     order = np.argsort(study.source[records])
-    outputs = np.array(list(model.outputs), object)[study.records[records[order], layout.TARGET].astype(int)]
     frame = pd.DataFrame(
         {
             "replicate": np.repeat(np.arange(replicates), len(records)),
             "ID": np.tile(pd.Index(study.ids)[subject[order]], replicates),
             "TIME": np.tile(study.records[records[order], layout.TIME], replicates),
-            **({} if None in model.outputs else {"DVID": np.tile(outputs, replicates)}),
+            **({} if None in model.outputs else {"DVID": np.tile(study.output_labels(records[order]), replicates)}),
             "DV": dv[order].T.ravel(),
             **{name: states[order, :, k].T.ravel() for k, name in enumerate(model.states)},
         }

@@ -1,6 +1,8 @@
 """What an inner method is given and what it returns. It knows nothing of the distribution of b."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,14 +33,27 @@ class Progress(NamedTuple):
 QUANTILES = (0.05, 0.5, 0.95)
 
 
-@runtime_checkable
-class InnerMethod(Protocol):
+class InnerMethod(ABC):
+    """A frozen dataclass, so that it prints, compares, and can be kept with a result."""
+
+    particles: int
+    dt: Any  # None leaves the step for the likelihood to choose
+    scheme: str
+    substeps: int
+
+    def using(self, **changes: Any) -> Self:
+        """A copy with these settings changed."""
+        return replace(self, **changes)  # type: ignore[type-var]
+
+    @abstractmethod
     def particle_count(self, study: Study, theta: np.ndarray) -> int:
         """Particles per node at these θ (..., names); 0 if the result is the same for every seed."""
 
+    @abstractmethod
     def pilot(self) -> "InnerMethod":
         """A smooth approximation to this method, for placing the outer level's nodes."""
 
+    @abstractmethod
     def run(self, study: Study, nodes: Nodes, particles: int, threads: int, merges: tuple[int, ...] = (1,)) -> Runs:
         """Estimate each node's log-likelihood, with `particles` as `particle_count` gave it.
 
@@ -47,6 +62,7 @@ class InnerMethod(Protocol):
         differences between them are precise.
         """
 
+    @abstractmethod
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
         """Like `run` for replicates of one node, with their pooled course over time."""
 

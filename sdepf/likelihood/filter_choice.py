@@ -1,0 +1,140 @@
+"""Choosing each subject's filter and its number of particles, by trial runs at the mode of its effects."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sdepf_kernels.layout import OBSERVE
+
+from ..codegen import particle_equations
+from ..codegen.symbols import symbols
+from ..errors import ToleranceError
+from ..inner import Bootstrap, Guided, InnerMethod
+from ..inner.filtering import GUIDE_PASSES, GUIDED_WORK
+from ..inner.paths import follow_paths
+from ..logspace import log_mean, shares
+from ..model.derivatives import derivatives
+from ..model.expression import evaluate, labels
+from ..streams import spawn
+from .nesting import Group, Nesting
+
+# Of a filter's log-likelihood. Noise averages over the nodes, so each needs only to be well behaved.
+HEALTHY_VARIANCE, AIMED_VARIANCE = 0.6, 0.25
+FIRST_TRIALS = {Guided: (2, 64), Bootstrap: (64, 16)}  # particles, replicates
+MOST_ROUNDS = 7  # each has four times the particles of the last
+FOLD_PATHS = 64
+
+
+@dataclass(frozen=True)
+class Choice:
+    inner: InnerMethod
+    variance: float  # of one run's log-likelihood, times its particles
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """By subject of a group."""
+
+    value: np.ndarray
+    se: np.ndarray
+    variance: np.ndarray  # of the log-likelihood; infinite if a run died
+
+    @classmethod
+    def of(cls, log_lik: np.ndarray) -> "_Trial":
+        runs, weights = log_lik.shape[1], shares(log_lik, axis=1)
+        relative_variance = runs**2 * weights.var(axis=1, ddof=1)
+        # The natural scale shows a heavy upper tail, the log scale a filter that is far off.
+        alive = np.isfinite(log_lik)
+        logs = np.where(alive, log_lik, np.median(log_lik, axis=1, keepdims=True))
+        usable = np.isfinite(logs).all(axis=1)
+        spread = np.clip(np.where(usable[:, None], logs, 0), -1e100, 1e100).var(axis=1, ddof=1)
+        variance = np.where(usable, np.maximum(spread, relative_variance), np.inf)
+        return cls(log_mean(log_lik, axis=1), np.sqrt(relative_variance / runs), variance)
+
+
+def _folds(nesting: Nesting, group: Group, theta: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Whether, on paths that the model can take, a subject's observation both rises and falls with a state.
+
+    Then very different paths explain the data equally well, and a guide would follow only one of them.
+    """
+    study, model = nesting.study, nesting.study.model
+    x, folded = symbols("state", len(model.states)), np.zeros(len(group.subjects), bool)
+    seen = [each.location if labels([each.location], "state") else each.sd for each in model.outputs.values()]
+    slopes = [slope for state in x for slope in derivatives(seen, state) if labels([slope], "state")]
+    program = study.program(particle_equations, group.inner.scheme) if slopes else None
+    for k, subject in enumerate(group.subjects if program else ()):
+        one = group.take(slice(k, k + 1))
+        z = np.repeat(one.placement.centre[:, :1, :1], FOLD_PATHS, axis=2)
+        nodes = nesting.nodes(one, theta[None, None], z, spawn(keys[one.subjects], FOLD_PATHS))
+        schedule = study.schedule(group.inner.dt, group.inner.substeps, one.subjects)
+        records = np.arange(study.first[subject], study.first[subject + 1])
+        trace = follow_paths(study, program, schedule, nodes, nesting.threads, traced=True).trace
+        values = study.symbols(nodes.typical[0], records) | {state: trace[..., i] for i, state in enumerate(x)}
+        possible = (study.kind[records] == OBSERVE) & ~np.isnan(trace[..., -1])
+        for slope in (np.where(possible, evaluate(each, values), 0) for each in slopes):
+            folded[k] |= ((slope > 0).any(axis=0) & (slope < 0).any(axis=0)).any()
+    return folded
+
+
+def _guide_misses(guided: _Trial, bootstrap: _Trial) -> np.ndarray:
+    """An unbiased estimate can be far too low, but hardly too high: one above the guided shows missed paths."""
+    usable = np.isfinite(guided.value) & np.isfinite(bootstrap.value)
+    excess = np.where(usable, bootstrap.value, 0) - np.where(usable, guided.value, 0)
+    variance = guided.se**2 + bootstrap.se**2
+    sound = usable & (bootstrap.se < 0.5)
+    together = math.fsum(excess[sound]) > 4 * math.sqrt(math.fsum(variance[sound])) + 0.05 + 0.01 * sound.sum()
+    return (excess > 5 * np.sqrt(variance) + 0.1) | (together & sound & (excess > -np.sqrt(variance)))
+
+
+def choose_filters(
+    nesting: Nesting, group: Group, theta: np.ndarray, keys: np.ndarray, cost_limit: float, for_derivatives: bool
+) -> dict[int, Choice]:
+    """The filter with the least variance times cost, at the step of the group's inner method.
+
+    Replayed paths differ far less under a guide, so `for_derivatives` takes a healthy one regardless.
+    """
+    study, model, step = nesting.study, nesting.study.model, group.inner
+    if model.is_linear_gaussian:  # the Kalman filter is then the limit of any particle filter
+        return dict.fromkeys(group.subjects.tolist(), Choice(step.pilot(), 0.0))
+    if not model.has_noise(theta):
+        return dict.fromkeys(group.subjects.tolist(), Choice(Guided(2, step.dt, step.scheme, step.substeps), 0.0))
+
+    chosen: dict[int, Choice] = {}
+    guidable = np.ones(len(group.subjects), bool) if model.observes_exactly else ~_folds(nesting, group, theta, keys)
+    spent = 0
+    for attempt in range(MOST_ROUNDS):
+        trials, filters, work = {}, {}, {}
+        for family, (first, replicates) in FIRST_TRIALS.items():
+            if model.observes_exactly if family is Bootstrap else not guidable.any():
+                continue
+            inner = filters[family] = family(first * 4**attempt, step.dt, step.scheme, step.substeps)
+            runs = nesting.at_centre(replace(group, inner=inner), theta, replicates, spawn(keys, MOST_ROUNDS)[:, attempt])
+            trials[family], spent = _Trial.of(runs.log_lik[:, 0]), spent + int(runs.cost.sum())
+        if len(trials) == 2:
+            guidable &= ~_guide_misses(trials[Guided], trials[Bootstrap])
+        for family, trial in trials.items():
+            particles = filters[family].particles
+            cost = particles if family is Bootstrap else (particles + GUIDE_PASSES) * GUIDED_WORK * (not for_derivatives)
+            healthy = (trial.variance < HEALTHY_VARIANCE) & (guidable | (family is Bootstrap))
+            work[family] = np.where(healthy, np.minimum(trial.variance, 1) * cost, np.inf)
+
+        dead = np.all([trial.value == -np.inf for trial in trials.values()], axis=0) & (attempt >= 1)
+        done = np.isfinite(np.min(list(work.values()), axis=0)) | dead
+        for k in np.flatnonzero(done):
+            family = min(work, key=lambda family: work[family][k])  # noqa: B023
+            variance = 0.0 if dead[k] else float(trials[family].variance[k]) * filters[family].particles
+            particles = max(2 ** math.ceil(math.log2(max(variance / AIMED_VARIANCE, 1))), 2 if family is Guided else 8)
+            chosen[int(group.subjects[k])] = Choice(filters[family].using(particles=particles), variance)
+        if done.all():
+            return chosen
+        least = np.min([trial.variance for family, trial in trials.items() if family is Bootstrap or guidable.all()], axis=0)[~done]
+        group, guidable = group.take(~done), guidable[~done]
+        if 4 * spent > cost_limit or (attempt >= 2 and least.min() > 1e3 * 4 ** (MOST_ROUNDS - attempt)):
+            break
+    raise ToleranceError(
+        study.ids[group.subjects[0]],
+        "particles",
+        f"its filters still collapse with {max(each.particles for each in filters.values()):,} particles. Look for an outlier, "
+        "a measurement SD that is too small, or parameters far from the data",
+    )

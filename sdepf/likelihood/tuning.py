@@ -1,0 +1,233 @@
+"""Choosing what the user left open: the step, the filter, the particles and the nodes, subject by subject.
+
+Trials use streams of their own that never vary, so the choice depends only on the model, the data, θ and
+the tolerance. The estimate is then drawn afresh, which keeps it unbiased.
+"""
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..codegen.schemes import default_scheme
+from ..errors import ToleranceError
+from ..inner import Guided, InnerMethod, Kalman
+from ..inner.filtering import GUIDE_PASSES
+from ..inner.filters import MAX_PARTICLES, ParticleFilter
+from ..outer import AdaptiveGaussHermite, OuterRule, Sobol
+from ..outer.integral import replicates_needed
+from ..outer.rules import MAX_NODES
+from .filter_choice import choose_filters
+from .nesting import Nesting, Setting
+from .step_bias import StepTrial, root_sum_squares
+
+ONE_NODE = AdaptiveGaussHermite(1)  # exact when there is nothing to integrate
+AIM = 0.8  # of the tolerance, so that the standard error seldom comes out above it
+FEWEST_SUBSTEPS = 4  # the trial of the step also runs at twice and four times the length
+KALMAN_STEP_BIAS = 5e-4  # allowed to Kalman() on a linear model, for which it stands in for the exact answer
+MOST_ROUNDS, MOST_STEPS = 40, 2**18  # of trials; for one subject
+
+
+def _rounded_up(counts: np.ndarray) -> np.ndarray:
+    """To a power of two, or one and a half times one: few distinct settings make for large batches."""
+    power = 2 ** np.ceil(np.log2(np.maximum(counts, 1)))
+    return np.where(0.75 * power >= np.maximum(counts, 3), 0.75 * power, power)
+
+
+@dataclass
+class Tuner:
+    """Settings at θ for the subjects in `inner` and `outer`, which hold None for what is left open."""
+
+    nesting: Nesting
+    theta: np.ndarray
+    inner: Mapping[int, InnerMethod | None]
+    outer: Mapping[int, OuterRule | None]
+    tolerance: float
+    cost_limit: float
+    for_derivatives: bool = False
+
+    def __post_init__(self) -> None:
+        self.subjects = list(self.inner)
+        study, inner, outer = self.nesting.study, self.inner[self.subjects[0]], self.outer[self.subjects[0]]
+        self.tunes_filter = inner is None
+        self.tunes_step = (inner is None or inner.dt is None) and bool(study.model.states and study.gaps.any())
+        self.tunes_nodes = outer is None and self.nesting.dim > 0
+        # Particles cannot make up for the noise of a random rule that the user has sized.
+        self.tunes_particles = inner is None and (not self.nesting.dim or (outer is not None and not outer.random))
+        exact = isinstance(inner, Kalman) and study.model.is_linear_gaussian
+        self.bias_limit = min(self.tolerance / 2, KALMAN_STEP_BIAS if exact else math.inf)
+
+        self.plan: dict[int, Setting] = {}
+        self.step_trial: StepTrial | None = None  # if the step is chosen here
+        self.spent = 0
+        self._particle_variance: dict[int, float] = {}
+
+    def tune(self) -> "Tuner":
+        self.plan = {k: Setting(inner, self._rule(0)) for k, inner in self.stable_steps().items()}
+        if self.tunes_filter:
+            self.choose_filters()
+        if self.tunes_step or self.tunes_nodes:
+            self._refine()
+        self.plan = {k: setting._replace(outer=self._final_rule(k)) for k, setting in self.plan.items()}
+        if self.tunes_particles:
+            variance = [self._particle_variance[k] / (self._particles(k) * self._runs(k)) for k in self.subjects]
+            self._raise_effort(np.array(variance), "particles")
+        return self
+
+    def copy(self) -> "Tuner":
+        """One whose plan can be topped up without changing this one's."""
+        twin = copy.copy(self)
+        twin.plan = dict(self.plan)
+        return twin
+
+    def stable_steps(self) -> dict[int, InnerMethod]:
+        """The inner methods, with an open step halved until the pilot's value at b = 0 is roughly settled."""
+        study = self.nesting.study
+        pilot = self.inner[self.subjects[0]] or Kalman(scheme=default_scheme(study.model))
+        if pilot.dt is not None:
+            return {k: inner for k, inner in self.inner.items() if inner}
+        pilot = pilot.using(dt=study.typical_gap, substeps=FEWEST_SUBSTEPS)
+        pilots, active = dict.fromkeys(self.subjects, pilot), np.array(self.subjects if self.tunes_step else [], int)
+        while active.size and (steps := self._steps(pilot)[active]).max() < MOST_STEPS and steps.sum() < self.cost_limit / 1000:
+            group = replace(self.nesting.unplaced(active, pilot), merges=(1, 2))
+            fine, coarse = self.nesting.at_centre(group, self.theta, 1, np.zeros(len(study.ids), np.uint64)).log_lik[..., 0].T
+            pilots |= dict.fromkeys(active[np.isfinite(fine)].tolist(), pilot)
+            with np.errstate(invalid="ignore"):
+                active = active[~(abs(fine - coarse) < 0.2 + 0.01 * np.minimum(abs(fine), abs(coarse)))]
+            pilot = pilot.using(substeps=2 * pilot.substeps)
+        return pilots
+
+    def choose_filters(self) -> None:
+        keys = self.nesting.keys(0, "filter trial")
+        for group in self.nesting.place(self.plan, self.theta[None]):
+            for k, choice in choose_filters(self.nesting, group, self.theta, keys, self.cost_limit, self.for_derivatives).items():
+                self.plan[k], self._particle_variance[k] = self.plan[k]._replace(inner=choice.inner), choice.variance
+
+    def _rule(self, nodes: float) -> Sobol:
+        """The total's standard error pools the subjects' scrambles, so a few subjects need more each."""
+        scrambles = 64 if len(self.subjects) < 4 else 32 if len(self.subjects) < 8 else 16
+        return Sobol(int(max(nodes, 2 * scrambles, 64)), scrambles)
+
+    def _final_rule(self, k: int) -> OuterRule:
+        if self.nesting.dim:
+            return self.outer[k] or self.plan[k].outer
+        if not self.plan[k].inner.particle_count(self.nesting.study, self.theta):
+            return ONE_NODE
+        given = self.outer[k]  # with nothing to integrate over, a random rule's nodes are replicates
+        return given if given and given.random else self._rule(0) if self.inner[k] is None else ONE_NODE
+
+    def _steps(self, inner: InnerMethod) -> np.ndarray:
+        return self.nesting.study.per_subject(self.nesting.study.steps(inner.dt, inner.substeps) + 1)
+
+    def _particles(self, k: int) -> int:
+        return self.plan[k].inner.particles
+
+    def _runs(self, k: int) -> int:
+        outer, dim = self.plan[k].outer, self.nesting.dim
+        return outer.size(dim) * replicates_needed(outer, dim, isinstance(self.plan[k].inner, ParticleFilter))
+
+    def costs(self) -> np.ndarray:
+        """Particle-steps that each of `subjects` would take under the plan."""
+        steps = {inner: self._steps(inner) for inner in {setting.inner for setting in self.plan.values()}}
+        passes = [self._particles(k) + GUIDE_PASSES * isinstance(self.plan[k].inner, Guided) for k in self.subjects]
+        return np.array([steps[self.plan[k].inner][k] * self._runs(k) for k in self.subjects]) * passes
+
+    def _factors(self, variance: np.ndarray) -> np.ndarray:
+        """By how much to multiply each subject's effort to reach the tolerance at the least total cost."""
+        cost = self.costs()
+        return np.sqrt(variance / cost) * math.fsum(np.sqrt(variance * cost)) / (AIM * self.tolerance) ** 2
+
+    def _raise_effort(self, variance: np.ndarray, level: str, at_least: Any = 1) -> None:
+        """Given each subject's variance under the plan, add the nodes or particles that the tolerance needs."""
+        factors = np.maximum(self._factors(variance), at_least)
+        now = np.array([self._runs(k) if level == "nodes" else self._particles(k) for k in self.subjects])
+        wanted = _rounded_up(now * np.where(factors < 1, np.sqrt(factors), factors))  # Sobol loses more than 1 / n
+        self._check_cost(self.costs() * wanted / now, level, wanted > min(MAX_NODES, MAX_PARTICLES))
+        for k, count in zip(self.subjects, wanted, strict=True):
+            inner, outer = self.plan[k]
+            if level == "nodes":
+                self.plan[k] = Setting(inner, self._rule(count))
+            elif count > inner.particles:
+                self.plan[k] = Setting(inner.using(particles=int(count)), outer)
+
+    def _check_cost(self, costs: np.ndarray, level: str, too_large: Any = False) -> None:
+        if costs.sum() > self.cost_limit or self.spent > self.cost_limit or np.any(too_large):
+            need = f"the estimate would take about {max(costs.sum(), self.spent):.0e} particle-steps, against a cost_limit of {self.cost_limit:.0e}"
+            cause = {"step": ". The drift may be stiff, or jump"}.get(level, "")
+            raise ToleranceError(self._costliest(costs), level, f"{need}, and this subject costs most{cause}")
+
+    def _costliest(self, costs: np.ndarray) -> object:
+        return self.nesting.study.ids[self.subjects[int(costs.argmax())]]
+
+    def _refine(self) -> None:
+        """Alternate trials with shorter steps and more nodes, until both are shown to be enough."""
+        nesting, subjects = self.nesting, np.array(self.subjects)
+        trial, tried = StepTrial.blank(len(nesting.study.ids)), dict[int, Setting]()
+        losses: list[float] = []
+        for attempt in range(MOST_ROUNDS):
+            changed = {k: setting for k, setting in self.plan.items() if tried.get(k) != setting}
+            keys = nesting.keys(0, f"step trial {attempt}")
+            self.spent += trial.measure(nesting, nesting.place(changed, self.theta[None]), self.theta, keys, self.tunes_step)
+            tried |= changed
+            dead = trial.values[subjects, 0] == -np.inf
+            if dead.any() and (attempt >= 2 or not self.tunes_step):
+                return  # the likelihood is zero, and the estimate will say where
+            variance = np.where(dead, 0, trial.covariance[subjects, 0, 0] * (1 + 3 * trial.collapsed[subjects]))
+            if self.tunes_step and self._shorten_steps(trial, losses):
+                continue
+            # A small trial cannot show how much faster than 1 / n a Sobol rule's variance falls.
+            factors = self._factors(variance)
+            if not self.tunes_nodes or factors.max() <= 8:
+                break
+            self._check_cost(self.costs() * np.maximum(factors, 1) ** 0.6, "nodes")
+            for k, factor in zip(self.subjects, factors, strict=True):
+                if factor > 4:
+                    self.plan[k] = self.plan[k]._replace(outer=self._rule(self._runs(k) * (16 if factor > 128 else 4)))
+        else:
+            raise ToleranceError(self._costliest(self.costs()), "step", "the value does not settle as the step shrinks")
+        self.step_trial = trial if self.tunes_step else None
+        if self.tunes_nodes:
+            self._raise_effort(variance, "nodes", at_least=0.25)
+
+    def _shorten_steps(self, trial: StepTrial, losses: list[float]) -> bool:
+        """Halve the steps of the subjects that keep the bias above its limit. Says whether there were any."""
+        subjects, limit = np.array(self.subjects), self.bias_limit
+        # A lost particle may have stood for a path that counts.
+        lost = trial.lost_share[subjects] * np.isfinite(trial.values[subjects, 0])
+        if trial.bound() + math.fsum(lost) <= limit:
+            return False
+        losses.append(math.fsum(lost))
+        if len(losses) > 4 and losses[-1] > max(limit / 2, 0.5 * losses[-4]):
+            raise ToleranceError(
+                self._costliest(lost),
+                "step",
+                f"{lost.max():.1%} of its particles leave the model's domain (the root or log of a negative) however short the "
+                "step. Keep them inside, as with np.sqrt(np.maximum(x, 0)), or write the state on a log scale",
+            )
+
+        bias_error = trial.bias()[1][subjects]
+        blame = abs(trial.terms()[subjects]).sum(axis=1) + lost
+        noise_limits = 2 * root_sum_squares(bias_error) > 0.6 * trial.bound() and math.isfinite(trial.bound())
+        blame = bias_error**2 if noise_limits and math.fsum(lost) < limit / 2 else blame
+        for k in subjects[blame >= 0.5 * math.fsum(blame) / len(blame)].tolist():
+            inner = self.plan[k].inner
+            if noise_limits and self._runs(k) * self._particles(k) < 16 * inner.substeps**2:
+                self.plan[k] = self.plan[k]._replace(outer=self._rule(4 * self._runs(k)))
+            else:
+                self.plan[k] = self.plan[k]._replace(inner=inner.using(substeps=2 * inner.substeps))
+        steps = self.costs() / [self._runs(k) * self._particles(k) for k in self.subjects]
+        self._check_cost(self.costs(), "step", steps > MOST_STEPS)
+        return True
+
+    def top_up(self, se: np.ndarray, collapsed: np.ndarray) -> bool:
+        """After an estimate, by subject of the study: raise the effort if it fell short, and say if so."""
+        se, collapsed = se[self.subjects], collapsed[self.subjects]
+        can_help = self.tunes_nodes or self.tunes_particles
+        can_help &= bool((se > 0).any())
+        if not can_help or not np.isfinite(se).all() or (root_sum_squares(se) <= self.tolerance and not collapsed.any()):
+            return False
+        self._raise_effort(se**2, "nodes" if self.tunes_nodes else "particles", at_least=np.where(collapsed, 4, 1))
+        return True
