@@ -1,7 +1,8 @@
 """Likelihoods and fits for mixed-effects stochastic differential equations."""
 
-from . import datasets, inner, outer
+from . import datasets, inner, outer, plot
 from .data import Data, read_data
+from .diagnostics import Diagnosis, VarianceStudy, diagnose, variance_study
 from .errors import DataError, ModelError, ToleranceError
 from .fitting import Fit, fit
 from .likelihood import Conditional, Likelihood, Marginal
@@ -9,4 +10,4 @@ from .model import Dose, Effect, Exact, LogNormal, Model, Normal, fraction, posi
 from .outer.standalone import Integral, integrate
 from .simulation import simulate
 
-__all__ = ["Conditional", "Data", "DataError", "Dose", "Effect", "Exact", "Fit", "Integral", "Likelihood", "LogNormal", "Marginal", "Model", "ModelError", "Normal", "ToleranceError", "datasets", "fit", "fraction", "inner", "integrate", "outer", "positive", "read_data", "real", "simulate"]
+__all__ = ["Conditional", "Data", "DataError", "Diagnosis", "Dose", "VarianceStudy", "diagnose", "plot", "variance_study", "Effect", "Exact", "Fit", "Integral", "Likelihood", "LogNormal", "Marginal", "Model", "ModelError", "Normal", "ToleranceError", "datasets", "fit", "fraction", "inner", "integrate", "outer", "positive", "read_data", "real", "simulate"]

@@ -35,7 +35,8 @@ def _shifted_within_domain(model: Model, x: list[Expr], shift: Any) -> list[Expr
 
 
 def moment_equations(model: Model, scheme: str) -> Equations:
-    """Its states are the mean, the variance of each state, then the covariances that can be non-zero."""
+    """Its states are the mean, the variance of each state, the covariances that can be non-zero, and last
+    the filtered mean and variance of the observation's location."""
     n = len(model.states)
     start, step, dose = transitions(model, scheme)
     step = substitute(step, {LAST: ONE})  # leaves out terms in ε² whose mean is 0, but not their value at ε = 0
@@ -59,6 +60,7 @@ def moment_equations(model: Model, scheme: str) -> Equations:
     cross = cov @ slope
     variance, residual = slope @ cross + sd * sd, value - location
     gain = cross * where(variance > 0, 1 / variance, 0)
+    explained = slope @ gain
     log_density = -0.5 * (residual * residual / variance + np.log(variance)) + (log_slope - LOG_ROOT_TWO_PI)
     if model.observes_exactly:
         log_density = where(variance > 0, log_density, certain(value, location))
@@ -68,9 +70,10 @@ def moment_equations(model: Model, scheme: str) -> Equations:
         step=moments(next_mean, a @ cov @ a.T + b @ b.T),
         dose=moments(dose, cov),
         observe=moments(_shifted_within_domain(model, x, gain * residual), cov - np.outer(gain, cross))
+        | assign(symbols("state", 2, len(targets)), [location + explained * residual, explained * sd * sd])
         | {DENSITY: unless_lost(model, where(sd < 0, math.nan, log_density))},
     )
-    return Equations(len(targets), len(model.population.declared), events)
+    return Equations(len(targets) + 2, len(model.population.declared), events)
 
 
 def forecast_equations(model: Model, scheme: str) -> Equations:

@@ -93,22 +93,22 @@ def _maximise(lik: Likelihood, search: Search, seed: int, on_work: Callable[[int
             search.run(pilot, noisy=False, tolerance=PILOT_TOLERANCE)
 
     try:
-        plan = _search_plan(lik, search.theta, as_given)
+        plan = search_plan(lik, search.theta, as_given)
     except ToleranceError:  # the pilot may have gone where no filter can follow
-        search, plan = from_start, _search_plan(lik, from_start.theta, as_given)
+        search, plan = from_start, search_plan(lik, from_start.theta, as_given)
     target = Objective(nesting, plan, seed, "choice of start", on_work)
     (at_start, error), (at_pilot, _) = target.value(from_start.theta), target.value(search.theta)
     if max(at_start, at_pilot) == -math.inf:
         warning = lik.evaluate(lik.tuned(from_start.theta), seed).warnings[0]
         raise ModelError(f"The fit cannot start. {warning} Then give other values in `start`.")
     if at_pilot < at_start - 4 * error - 1:  # the pilot has misled
-        search, plan = from_start, _search_plan(lik, from_start.theta, as_given)
+        search, plan = from_start, search_plan(lik, from_start.theta, as_given)
 
     for stage in range(MOST_STAGES):
         before = search.theta
         noisy = any(outer.random or inner.particle_count(lik.study, from_start.theta) for inner, outer in set(plan.values()))
         search.run(Objective(nesting, plan, seed, f"fit {stage}", on_work), noisy)
-        if search.distance_from(before) < FAR or not _is_finer(wanted := _search_plan(lik, search.theta, as_given), plan):
+        if search.distance_from(before) < FAR or not _is_finer(wanted := search_plan(lik, search.theta, as_given), plan):
             break
         plan = wanted
     return search
@@ -126,7 +126,7 @@ def _relaxed(lik: Likelihood, theta: np.ndarray) -> Tuner:
     return replace(lik.tuner(theta), tolerance=lik.tolerance * max(math.sqrt(len(lik.study.ids) / 50), 1))
 
 
-def _search_plan(lik: Likelihood, theta: np.ndarray, as_given: bool) -> Plan:
+def search_plan(lik: Likelihood, theta: np.ndarray, as_given: bool) -> Plan:
     """The user's step and quadrature, which define the objective, with the best random methods for it."""
     tuner = replace(_relaxed(lik, theta), for_derivatives=True).tune()
     if as_given:

@@ -3,12 +3,15 @@
 import numpy as np
 
 from sdepf_kernels.filters import FilterOutput, FilterSettings, filter_memory, run_filters, tiles_needed
-from sdepf_kernels.layout import GUIDE_LANES, Nodes, Program, Schedule
+from sdepf_kernels.layout import GUIDE_LANES, OBSERVE, Nodes, Program, Schedule
 from sdepf_kernels.paths import run_paths
 from sdepf_kernels.tiles import workspace
 
+from ..codegen.equations import by_output
+from ..codegen.symbols import symbols
 from ..errors import TooLarge
 from ..logspace import log_mean
+from ..model.expression import evaluate
 from ..study import Study
 from .paths import path_output, share_of
 from .method import QUANTILES, Progress, Runs
@@ -37,7 +40,7 @@ def filter_nodes(
     _check_memory(study, nodes.subjects, "ancestors", np.diff(study.first) * particles * 4 * bool(paths), "fewer particles")
 
     seen, states = positions if watched else 0, len(study.model.states)
-    draws = min(particles, max(CLOUD_BUDGET // (count * positions * max(states, 1)), 16))
+    draws = min(particles, max(CLOUD_BUDGET // (count * positions * max(states, 1)), 1))
     out = FilterOutput(
         np.zeros(count), *np.zeros((2, count), np.int64), np.zeros((count, seen, 2)), np.zeros((count, seen, states, draws)), np.zeros((count, 0))
     )
@@ -76,16 +79,20 @@ def _check_memory(study: Study, subjects: np.ndarray, what: str, size: np.ndarra
         )
 
 
-def pooled_progress(runs: Runs, out: FilterOutput) -> Progress:
+def pooled_progress(study: Study, nodes: Nodes, runs: Runs, out: FilterOutput) -> Progress:
     """The course of replicate filters over time, each counting by its likelihood so far."""
     replicates, positions, states, draws = out.cloud.shape
     so_far = np.cumsum(out.progress[..., 0], axis=1)
     so_far[(runs.log_lik == -np.inf) & (np.arange(positions) >= runs.failed_at[:, None])] = -np.inf
     pooled = log_mean(so_far, axis=0)
-    mean, quantiles = np.full((positions, states), np.nan), np.full((len(QUANTILES), positions, states), np.nan)
-    for position in np.flatnonzero((pooled > -np.inf) & bool(states)):
+    records = study.first[nodes.subjects[0]] + np.arange(positions)
+    values = study.symbols(nodes.typical[0], records[:, None]) | dict(zip(symbols("state", states), np.moveaxis(out.cloud, 2, 0), strict=True))
+    location = np.broadcast_to(evaluate(by_output(study.model, lambda each: each.location), values), (replicates, positions, draws))
+    clouds = np.nan_to_num(np.concatenate([out.cloud, location[:, :, None]], axis=2))
+    mean, quantiles = np.full((positions, states + 1), np.nan), np.full((len(QUANTILES), positions, states + 1), np.nan)
+    for position in np.flatnonzero((pooled > -np.inf) & (study.kind[records] == OBSERVE)):
         weights = np.repeat(np.exp(so_far[:, position] - pooled[position]), draws) / (replicates * draws)
-        cloud = out.cloud[:, position].transpose(1, 0, 2).reshape(states, replicates * draws)
+        cloud = clouds[:, position].transpose(1, 0, 2).reshape(states + 1, replicates * draws)
         mean[position] = cloud @ weights
         quantiles[:, position] = np.quantile(cloud.T, QUANTILES, 0, weights=weights, method="inverted_cdf")
     with np.errstate(invalid="ignore"):

@@ -67,9 +67,10 @@ class ParticleFilter(InnerMethod):
         return filter_nodes(study, self._program(study), schedules, nodes, settings, threads)[0]
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
-        return pooled_progress(*self._watched(study, nodes, particles, threads, far_sighted=True))
+        return pooled_progress(study, nodes, *self.recorded(study, nodes, particles, threads))
 
-    def _watched(self, study: Study, nodes: Nodes, particles: int, threads: int, far_sighted: bool) -> tuple[Runs, FilterOutput]:
+    def recorded(self, study: Study, nodes: Nodes, particles: int, threads: int, far_sighted: bool = True) -> tuple[Runs, FilterOutput]:
+        """Like `run`, with what each filter went through at each record."""
         schedule = study.schedule(self.dt, self.substeps, nodes.subjects)
         program = self._program(study) if particles else study.program(particle_equations, self.scheme)
         settings = FilterSettings(max(particles, 1), float(self.resample_below), far_sighted)
@@ -103,7 +104,7 @@ class Guided(ParticleFilter):
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
         """These particles know the future, so the filtered states and increments come from a second run."""
-        runs, out = self._watched(study, nodes, particles, threads, far_sighted=True)
-        filtered = pooled_progress(*self._watched(study, nodes, particles and max(particles, 256), threads, far_sighted=False))
+        runs, out = self.recorded(study, nodes, particles, threads)
+        filtered = pooled_progress(study, nodes, *self.recorded(study, nodes, particles and max(particles, 256), threads, far_sighted=False))
         runs = runs._replace(cost=runs.cost + filtered.runs.cost)
         return filtered._replace(runs=runs, ess=out.progress[..., 1].mean(axis=0))

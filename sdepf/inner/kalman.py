@@ -46,7 +46,8 @@ class Kalman(InnerMethod):
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
         program, states = study.program(moment_equations, self.scheme), len(study.model.states)
         trace = follow_paths(study, program, self._schedule(study, nodes), nodes, threads, traced=True).trace[0]
-        mean, sd = trace[:, :states], np.sqrt(np.maximum(trace[:, states : 2 * states], 0))
+        mean, variance = trace[:, [*range(states), -3]], trace[:, [*range(states, 2 * states), -2]]
+        sd = np.sqrt(np.maximum(variance, 0))
         with np.errstate(invalid="ignore"):
             quantiles = mean + ndtri(QUANTILES)[:, None, None] * sd
         return Progress(self.run(study, nodes, 0, threads), trace[:, -1], np.full(len(trace), np.nan), mean, quantiles)

@@ -26,8 +26,8 @@ class Progress(NamedTuple):
     runs: Runs
     increment: np.ndarray
     ess: np.ndarray
-    mean: np.ndarray  # (position, state)
-    quantiles: np.ndarray  # (level, position, state)
+    mean: np.ndarray  # (position, column): a column for each state, then one for the observation's location
+    quantiles: np.ndarray  # (level, position, column)
 
 
 QUANTILES = (0.05, 0.5, 0.95)

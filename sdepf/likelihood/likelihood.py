@@ -10,12 +10,15 @@ import pandas as pd
 
 from sdepf_kernels import layout
 
+from ..codegen.equations import by_output
+from ..codegen.symbols import TARGET, VALUE
 from ..data import Data
 from ..errors import ModelError, ToleranceError, is_number, suggest
 from ..inner import InnerMethod
 from ..inner.method import QUANTILES, Progress
 from ..inner.workers import thread_count
 from ..model import Model
+from ..model.expression import evaluate
 from ..outer import OuterRule
 from ..outer.integral import Terms, replicates_needed
 from ..outer.rules import check_rule
@@ -152,6 +155,10 @@ class Likelihood:
             columns[f"{state}_mean"] = progress.mean[:, k]
             for level, quantile in zip(QUANTILES, progress.quantiles, strict=True):
                 columns[f"{state}_q{level * 100:02.0f}"] = quantile[:, k]
+        on_dv_scale = by_output(self.model, lambda each: each.from_normal(VALUE))
+        for level, quantile in zip(QUANTILES, progress.quantiles, strict=True):
+            values = {VALUE: quantile[:, -1], TARGET: study.records[records, layout.TARGET]}
+            columns[f"fitted_q{level * 100:02.0f}"] = evaluate(on_dv_scale, values)
         return pd.DataFrame(columns)[study.kind[records] == layout.OBSERVE].reset_index(drop=True)
 
     def _effects(self, b: Mapping[str, float] | None) -> np.ndarray:

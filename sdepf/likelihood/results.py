@@ -77,6 +77,7 @@ class Conditional(Estimate):
 
     `steps` has a row per observation: ``TIME``, ``DV``, the filter's ``ess``, the log-likelihood
     ``increment``, and for each state its filtered ``<state>_mean``, ``_q05``, ``_q50`` and ``_q95``.
+    ``fitted_q05`` and so on are the same for the observation without its measurement error.
     """
 
     subject: object
@@ -154,7 +155,7 @@ class Tally:
         return {
             "value": value,
             "se": se,
-            "step_bias": trial.bound() + math.fsum(trial.lost_share) if trial else math.nan if stepped else 0.0,
+            "step_bias": trial.bound() if trial else math.nan if stepped else 0.0,
             "leaves_out": [source for source, applies in omissions.items() if applies],
             "cost": int(self.cost.sum()),
             "lost": int(self.lost.sum()),

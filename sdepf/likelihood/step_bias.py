@@ -10,6 +10,7 @@ from ..logspace import log_mean, shares
 from .nesting import Group, Nesting
 
 MERGES = (1, 2, 4)
+FURTHEST = 1 / 4  # the shortest multiple of a trial's step to extrapolate to
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,12 @@ class StepTrial:
     orders: np.ndarray  # (subject, 2): p and q
     lost_share: np.ndarray
     collapsed: np.ndarray
+    multiple: np.ndarray  # the step whose bias is asked for, as a multiple of h
 
     @classmethod
     def blank(cls, subjects: int) -> "StepTrial":
         orders = np.tile([1.0, 2.0], (subjects, 1))
-        return cls(np.zeros((subjects, 3)), np.zeros((subjects, 3, 3)), orders, *np.zeros((2, subjects)))
+        return cls(np.zeros((subjects, 3)), np.zeros((subjects, 3, 3)), orders, *np.zeros((2, subjects)), np.ones(subjects))
 
     def measure(self, nesting: Nesting, groups: list[Group], theta: np.ndarray, keys: np.ndarray, coarsen: bool = True) -> int:
         """Fill in the rows of these groups, whose substeps are multiples of 4. Returns the cost.
@@ -46,28 +48,50 @@ class StepTrial:
             spent += int(outcome.cost.sum())
         return spent
 
-    def _weights(self, multiple: float) -> np.ndarray:
+    def _weights(self) -> np.ndarray:
         """(subject, term, 3): what each value contributes to each term at the step ``multiple * h``."""
         powers = np.array(MERGES, float)[:, None] ** np.insert(self.orders, 0, 0, axis=1)[:, None]
-        return np.linalg.inv(powers)[:, 1:] * multiple ** self.orders[..., None]
+        return np.linalg.inv(powers)[:, 1:] * self.multiple[:, None, None] ** self.orders[..., None]
 
-    def terms(self, multiple: float = 1) -> np.ndarray:
+    def terms(self) -> np.ndarray:
         """(subject, 2): the two terms of the bias; infinite where some step gave no likelihood."""
         finite = np.isfinite(self.values).all(axis=1, keepdims=True)
         values = np.where(finite, self.values, 0)
-        return np.where(finite, np.einsum("stv,sv->st", self._weights(multiple), values - values[:, :1]), np.inf)
+        return np.where(finite, np.einsum("stv,sv->st", self._weights(), values - values[:, :1]), np.inf)
 
-    def bias(self, multiple: float = 1) -> tuple[np.ndarray, np.ndarray]:
+    def bias(self) -> tuple[np.ndarray, np.ndarray]:
         """Each subject's bias, and its Monte Carlo error."""
-        weights = self._weights(multiple).sum(axis=1)
+        weights = self._weights().sum(axis=1)
         variance = np.einsum("su,suv,sv->s", weights, self.covariance, weights)
-        return self.terms(multiple).sum(axis=1), np.sqrt(np.maximum(variance, 0))
+        return self.terms().sum(axis=1), np.sqrt(np.maximum(variance, 0))
 
-    def bound(self, multiple: float = 1) -> float:
-        """A cautious size for the total: it relies on no cancelling between the terms, nor between subjects."""
-        bias, error = self.bias(multiple)
-        size = max(sum(abs(math.fsum(term)) for term in self.terms(multiple).T), root_sum_squares(bias))
-        return size + 2 * root_sum_squares(error)
+    def bound(self) -> float:
+        """A cautious size for the total: it relies on no cancelling between the terms, nor between subjects.
+
+        It includes the share of particles lost, each of which may have stood for a path that counts.
+        """
+        bias, error = self.bias()
+        size = max(sum(abs(math.fsum(term)) for term in self.terms().T), root_sum_squares(bias))
+        return size + 2 * root_sum_squares(error) + math.fsum(self.lost_share)
+
+    def _blame(self) -> np.ndarray:
+        return abs(self.terms()).sum(axis=1) + self.bias()[1] + self.lost_share
+
+    def to_blame(self) -> np.ndarray:
+        """2 for the subjects whose step should be halved to lower the bound, and 1 for the rest."""
+        blame = self._blame()
+        return np.where(blame >= 0.5 * math.fsum(blame) / max(np.count_nonzero(blame), 1), 2, 1)
+
+    def extrapolate_to(self, limit: float) -> bool:
+        """Set `multiple` to steps whose bound is within `limit`, if they are near enough to h to be trusted."""
+        self.multiple[:] = 1
+        while self.bound() > limit:
+            halved = (self.to_blame() == 2) & (self.multiple > FURTHEST) & np.isfinite(self._blame())
+            if not halved.any():
+                self.multiple[:] = 1
+                return False
+            self.multiple[halved] /= 2
+        return True
 
 
 def root_sum_squares(values: np.ndarray) -> float:

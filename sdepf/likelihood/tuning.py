@@ -25,7 +25,7 @@ from .nesting import Nesting, Setting
 from .step_bias import StepTrial, root_sum_squares
 
 ONE_NODE = AdaptiveGaussHermite(1)  # exact when there is nothing to integrate
-AIM = 0.8  # of the tolerance, so that the standard error seldom comes out above it
+AIM = 0.7  # of the tolerance, so that the standard error seldom comes out above it
 FEWEST_SUBSTEPS = 4  # the trial of the step also runs at twice and four times the length
 KALMAN_STEP_BIAS = 5e-4  # allowed to Kalman() on a linear model, for which it stands in for the exact answer
 MOST_ROUNDS, MOST_STEPS = 40, 2**18  # of trials; for one subject
@@ -142,9 +142,15 @@ class Tuner:
 
     def _raise_effort(self, variance: np.ndarray, level: str, at_least: Any = 1) -> None:
         """Given each subject's variance under the plan, add the nodes or particles that the tolerance needs."""
-        factors = np.maximum(self._factors(variance), at_least)
+        factors = self._factors(variance)
+        if level == "nodes":  # the particles' part of the variance falls as 1 / n, and Sobol's own faster
+            by_particles = [self._particle_variance.get(k, math.inf) / (self._particles(k) * self._runs(k)) for k in self.subjects]
+            share = np.minimum(by_particles, variance) / np.maximum(variance, 1e-300)
+            share = np.where([isinstance(self.plan[k].inner, Kalman) for k in self.subjects], 0, share)
+            factors = share * factors + ((1 - share) * factors) ** 0.62
+        factors = np.maximum(factors, at_least)
         now = np.array([self._runs(k) if level == "nodes" else self._particles(k) for k in self.subjects])
-        wanted = _rounded_up(now * np.where(factors < 1, np.sqrt(factors), factors))  # Sobol loses more than 1 / n
+        wanted = _rounded_up(now * factors)
         self._check_cost(self.costs() * wanted / now, level, wanted > min(MAX_NODES, MAX_PARTICLES))
         for k, count in zip(self.subjects, wanted, strict=True):
             inner, outer = self.plan[k]
@@ -166,7 +172,7 @@ class Tuner:
         """Alternate trials with shorter steps and more nodes, until both are shown to be enough."""
         nesting, subjects = self.nesting, np.array(self.subjects)
         trial, tried = StepTrial.blank(len(nesting.study.ids)), dict[int, Setting]()
-        losses: list[float] = []
+        losses = []
         for attempt in range(MOST_ROUNDS):
             changed = {k: setting for k, setting in self.plan.items() if tried.get(k) != setting}
             keys = nesting.keys(0, f"step trial {attempt}")
@@ -175,52 +181,47 @@ class Tuner:
             dead = trial.values[subjects, 0] == -np.inf
             if dead.any() and (attempt >= 2 or not self.tunes_step):
                 return  # the likelihood is zero, and the estimate will say where
-            variance = np.where(dead, 0, trial.covariance[subjects, 0, 0] * (1 + 3 * trial.collapsed[subjects]))
-            if self.tunes_step and self._shorten_steps(trial, losses):
+            if self.tunes_step and not trial.extrapolate_to(self.bias_limit):
+                losses.append(trial.lost_share[subjects] * ~dead)
+                self._check_losses(losses)
+                self._shorten_steps(trial.to_blame())
                 continue
-            # A small trial cannot show how much faster than 1 / n a Sobol rule's variance falls.
-            factors = self._factors(variance)
-            if not self.tunes_nodes or factors.max() <= 8:
+            variance = trial.covariance[subjects, 0, 0] * (1 + 3 * trial.collapsed[subjects])
+            if not (self.tunes_nodes and self._enlarge_trial(variance)):
                 break
-            self._check_cost(self.costs() * np.maximum(factors, 1) ** 0.6, "nodes")
-            for k, factor in zip(self.subjects, factors, strict=True):
-                if factor > 4:
-                    self.plan[k] = self.plan[k]._replace(outer=self._rule(self._runs(k) * (16 if factor > 128 else 4)))
         else:
             raise ToleranceError(self._costliest(self.costs()), "step", "the value does not settle as the step shrinks")
-        self.step_trial = trial if self.tunes_step else None
+        if self.tunes_step:
+            self.step_trial = trial
+            self._shorten_steps(1 / trial.multiple)
         if self.tunes_nodes:
-            self._raise_effort(variance, "nodes", at_least=0.25)
+            self._raise_effort(variance, "nodes", at_least=0.5)
 
-    def _shorten_steps(self, trial: StepTrial, losses: list[float]) -> bool:
-        """Halve the steps of the subjects that keep the bias above its limit. Says whether there were any."""
-        subjects, limit = np.array(self.subjects), self.bias_limit
-        # A lost particle may have stood for a path that counts.
-        lost = trial.lost_share[subjects] * np.isfinite(trial.values[subjects, 0])
-        if trial.bound() + math.fsum(lost) <= limit:
+    def _shorten_steps(self, factors: np.ndarray) -> None:
+        """`factors` is by subject of the study."""
+        for k, (inner, outer) in self.plan.items():
+            self.plan[k] = Setting(inner.using(substeps=int(inner.substeps * factors[k])), outer)
+        costs = self.costs()
+        self._check_cost(costs, "step", costs / [self._runs(k) * self._particles(k) for k in self.subjects] > 3 * MOST_STEPS)
+
+    def _enlarge_trial(self, variance: np.ndarray) -> bool:
+        """A small trial cannot show how much faster than 1 / n a Sobol rule's variance falls."""
+        factors = self._factors(variance)
+        if factors.max() <= 32:
             return False
-        losses.append(math.fsum(lost))
-        if len(losses) > 4 and losses[-1] > max(limit / 2, 0.5 * losses[-4]):
-            raise ToleranceError(
-                self._costliest(lost),
-                "step",
-                f"{lost.max():.1%} of its particles leave the model's domain (the root or log of a negative) however short the "
-                "step. Keep them inside, as with np.sqrt(np.maximum(x, 0)), or write the state on a log scale",
-            )
-
-        bias_error = trial.bias()[1][subjects]
-        blame = abs(trial.terms()[subjects]).sum(axis=1) + lost
-        noise_limits = 2 * root_sum_squares(bias_error) > 0.6 * trial.bound() and math.isfinite(trial.bound())
-        blame = bias_error**2 if noise_limits and math.fsum(lost) < limit / 2 else blame
-        for k in subjects[blame >= 0.5 * math.fsum(blame) / len(blame)].tolist():
-            inner = self.plan[k].inner
-            if noise_limits and self._runs(k) * self._particles(k) < 16 * inner.substeps**2:
-                self.plan[k] = self.plan[k]._replace(outer=self._rule(4 * self._runs(k)))
-            else:
-                self.plan[k] = self.plan[k]._replace(inner=inner.using(substeps=2 * inner.substeps))
-        steps = self.costs() / [self._runs(k) * self._particles(k) for k in self.subjects]
-        self._check_cost(self.costs(), "step", steps > MOST_STEPS)
+        self._check_cost(self.costs() * np.maximum(factors, 1) ** 0.6, "nodes")
+        for k, factor in zip(self.subjects, factors, strict=True):
+            self.plan[k] = self.plan[k]._replace(outer=self._rule(self._runs(k) * (16 if factor > 128 else 4 if factor > 8 else 1)))
         return True
+
+    def _check_losses(self, losses: list[np.ndarray]) -> None:
+        if len(losses) > 4 and losses[-1].sum() > max(self.bias_limit, 0.5 * losses[-4].sum()):
+            raise ToleranceError(
+                self._costliest(losses[-1]),
+                "step",
+                f"{losses[-1].max():.1%} of its particles leave the model's domain (the root or log of a negative) however short "
+                "the step. Keep them inside, as with np.sqrt(np.maximum(x, 0)), or write the state on a log scale",
+            )
 
     def top_up(self, se: np.ndarray, collapsed: np.ndarray) -> bool:
         """After an estimate, by subject of the study: raise the effort if it fell short, and say if so."""

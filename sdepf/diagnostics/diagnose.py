@@ -1,0 +1,44 @@
+"""Vary one level at a time."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from ..fitting import Fit
+from ..likelihood import Likelihood
+from ..streams import settle_seed
+from .case import Case
+from .nodes import check_nodes
+from .particles import check_particles
+from .report import Diagnosis
+from .shifts import estimate_shifts
+from .step import check_step
+
+
+def diagnose(lik: Likelihood, theta: Mapping[str, float] | Fit | None = None, seed: int | None = None) -> Diagnosis:
+    """Measure the errors from the particles, the nodes and the time step, each with the others held fixed.
+
+    Given a `Fit` in place of `theta`, it also says how far the estimates move under each refinement.
+    Stable numerics do not show that the model is right.
+    """
+    if not isinstance(lik, Likelihood):
+        raise ValueError(f"diagnose takes an sde.Likelihood(model, data), not {type(lik).__name__}.")
+    values = lik.study.theta(theta.estimates if isinstance(theta, Fit) else theta)
+    case = Case(lik.nesting, values, lik.tuned(values).plan, lik.tolerance, settle_seed(seed), lik.inner is None)
+    findings = {"particles": check_particles(case), "nodes": check_nodes(case), "step": check_step(case)}
+    errors = pd.Series({level: finding.error for level, finding in findings.items()})
+    stable = errors <= lik.tolerance
+    return Diagnosis(
+        errors=errors,
+        stable=stable,
+        remedies=pd.Series({level: "" if stable[level] else finding.remedy for level, finding in findings.items()}),
+        remarks={level: finding.remarks for level, finding in findings.items()},
+        by_subject=pd.DataFrame({level: finding.by_subject for level, finding in findings.items()}, case.ids),
+        **{name: table for finding in findings.values() for name, table in finding.tables.items()},
+        shifts=estimate_shifts(case, lik, theta) if isinstance(theta, Fit) else pd.DataFrame(),
+        likelihood=lik,
+        theta=pd.Series(values, lik.model.population.names),
+        tolerance=lik.tolerance,
+        cost=case.cost,
+        seed=case.seed,
+    )

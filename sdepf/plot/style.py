@@ -1,0 +1,47 @@
+"""What the figures share. Matplotlib is imported only when one is drawn."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay distinct for colour-blind readers.
+COLOURS = {"particles": "#0072B2", "nodes": "#E69F00", "step": "#009E73"}
+MAIN, GUIDE_LINE = COLOURS["particles"], {"color": "0.45", "linestyle": "--", "linewidth": 1}
+
+
+def plain(text: object) -> str:
+    """The user's text, kept from being read as a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def panel(ax: Axes | None, title: str, x: str, y: str) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(4.8, 3.4), layout="constrained")[1]
+    ax.set_title(title, loc="left", fontsize="medium")
+    ax.set(xlabel=x, ylabel=y)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finished(ax: Axes, **legend: Any) -> Figure:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small", **legend)
+    figure: Any = ax.figure
+    return figure
+
+
+def nothing_to_show(ax: Axes, why: str) -> Figure:
+    ax.text(0.5, 0.5, why, ha="center", va="center", transform=ax.transAxes, color="0.4")
+    ax.set(xticks=[], yticks=[])
+    return finished(ax)
+
+
+def check(given: object, kind: type, source: str) -> None:
+    if not isinstance(given, kind):
+        raise ValueError(f"This figure takes the result of {source}, not a {type(given).__name__}.")
