@@ -25,9 +25,12 @@ def soybean():
     )
 
 
-def ovary():
+def ovary(exact=False):
+    at = EXACT["ovary_ou_nonoise" if exact else "ovary_ou_noise"]["at"][0]["parameters"]
+
     def observe(x, p, t):
-        return sde.Normal(p.b0 + p.b1 * np.sin(2 * np.pi * t) + p.b2 * np.cos(2 * np.pi * t) + x.U, p.a)
+        count = p.b0 + p.b1 * np.sin(2 * np.pi * t) + p.b2 * np.cos(2 * np.pi * t) + x.U
+        return sde.Exact(count) if exact else sde.Normal(count, p.a)
 
     return sde.Model(
         states=["U"],
@@ -35,9 +38,9 @@ def ovary():
         diffusion=lambda x, p, t: {"U": p.s},
         initial=lambda p: {"U": sde.Normal(0, p.s / np.sqrt(2 * p.rate))},
         observe=observe,
-        parameters={"b0": sde.real(12.1), "b1": sde.real(-2.92), "b2": sde.real(-0.834)}
-        | _positive(rate=4.76, s=10.4, a=1.74),
-        effects={"b0": sde.Effect(2.38)},
+        parameters={"b0": sde.real(at["b0"]), "b1": sde.real(at["b1"]), "b2": sde.real(at["b2"])}
+        | (_positive(rate=11, s=16.9) if exact else _positive(rate=4.76, s=10.4, a=1.74)),
+        effects={"b0": sde.Effect(at["omega"])},
         t0="first",
     )
 
@@ -61,6 +64,19 @@ def orange():
         observe=lambda x, p, t: sde.Normal(x.X, p.a),
         parameters={"Asym": sde.real(192), "xmid": sde.real(728)} | _positive(scal=348, a=7.8),
         effects={"Asym": sde.Effect(31.6)},
+    )
+
+
+def orange_sde():
+    return sde.Model(
+        states=["X"],
+        drift=lambda x, p, t: {"X": x.X * (p.phi1 - x.X) / (p.phi1 * p.phi3)},
+        diffusion=lambda x, p, t: {"X": p.sigma * np.sqrt(x.X)},
+        initial=lambda p: {"X": p.circumference},
+        observe=lambda x, p, t: sde.Exact(x.X),
+        parameters={"phi1": sde.real(193.508)} | _positive(phi3=349.253, sigma=0.0872831),
+        effects={"phi1": sde.Effect(28.5531)},
+        t0="first",
     )
 
 
@@ -101,6 +117,8 @@ CASES = {
     "soybean_gompertz": (soybean, sde.datasets.soybean),
     "ovary_ou_noise": (ovary, sde.datasets.ovary),
     "theoph": (theophylline, sde.datasets.theophylline),
+    "ovary_ou_nonoise": (lambda: ovary(exact=True), sde.datasets.ovary),
+    "orange_sde": (orange_sde, sde.datasets.orange),
     "orange_logistic": (orange, sde.datasets.orange),
 }
 
@@ -111,8 +129,8 @@ def case(name):
 
 def exact(name, field):
     """A Series from the exact fit, under the names that the models above use."""
-    effect = {"ovary_ou_noise": "omega_b0", "orange_logistic": "omega_Asym"}.get(name)
-    return pd.Series(EXACT[name][field]).rename({"omega": effect})
+    omega = "omega_b0" if name.startswith("ovary") else "omega_Asym"
+    return pd.Series(EXACT[name][field]).rename({"omega": omega, "eta": "omega_phi1"})
 
 
 def exact_by_subject(name):

@@ -6,7 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..codegen.schemes import error_orders
+from ..codegen.symbols import symbols
+from ..errors import ToleranceError
+from ..inner import InnerMethod
 from ..logspace import log_mean, shares
+from ..model import Distribution
+from ..model.derivatives import jacobian
+from ..model.expression import ZERO, evaluate
 from .nesting import Group, Nesting
 
 MERGES = (1, 2, 4)
@@ -92,6 +98,21 @@ class StepTrial:
                 return False
             self.multiple[halved] /= 2
         return True
+
+
+def refuse_if_stiff(nesting: Nesting, subject: int, inner: InnerMethod, theta: np.ndarray) -> None:
+    """An unstable step overflows, which must not pass for a likelihood of zero."""
+    study, model = nesting.study, nesting.study.model
+    z, keys = np.zeros((1, 1, 1, nesting.dim)), np.zeros(1, np.uint64)
+    parameters = nesting.nodes(nesting.unplaced(np.array([subject]), inner), theta[None, None], z, keys).typical[0]
+    values, x = study.symbols(parameters, study.first[subject]), symbols("state", len(model.states))
+    starts = [each.draw(ZERO) if isinstance(each, Distribution) else each for each in model.initial]
+    values |= {state: evaluate(start, values) for state, start in zip(x, starts, strict=True)}
+    slopes = np.array([[evaluate(each, values) for each in row] for row in jacobian(model.drift, x)])
+    rate = -np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0)).real.min()
+    if rate * inner.dt / inner.substeps > 2:
+        cause = f"the drift is too stiff, with a time scale of {1 / rate:.1g}. Replace the fast state by its equilibrium"
+        raise ToleranceError(study.ids[subject], "step", cause)
 
 
 def root_sum_squares(values: np.ndarray) -> float:

@@ -17,15 +17,16 @@ from ..errors import ToleranceError
 from ..inner import Guided, InnerMethod, Kalman
 from ..inner.filtering import GUIDE_PASSES
 from ..inner.filters import MAX_PARTICLES, ParticleFilter
-from ..outer import AdaptiveGaussHermite, OuterRule, Sobol
+from ..outer import AdaptiveGaussHermite, MonteCarlo, OuterRule, Sobol
 from ..outer.integral import replicates_needed
 from ..outer.rules import MAX_NODES
 from .filter_choice import choose_filters
 from .nesting import Nesting, Setting
-from .step_bias import StepTrial, root_sum_squares
+from .step_bias import StepTrial, refuse_if_stiff, root_sum_squares
 
 ONE_NODE = AdaptiveGaussHermite(1)  # exact when there is nothing to integrate
 AIM = 0.7  # of the tolerance, so that the standard error seldom comes out above it
+REPLICATES = 64  # of the filter, where there are no effects
 FEWEST_SUBSTEPS = 4  # the trial of the step also runs at twice and four times the length
 KALMAN_STEP_BIAS = 5e-4  # allowed to Kalman() on a linear model, for which it stands in for the exact answer
 MOST_ROUNDS, MOST_STEPS = 40, 2**18  # of trials; for one subject
@@ -96,7 +97,7 @@ class Tuner:
             fine, coarse = self.nesting.at_centre(group, self.theta, 1, np.zeros(len(study.ids), np.uint64)).log_lik[..., 0].T
             pilots |= dict.fromkeys(active[np.isfinite(fine)].tolist(), pilot)
             with np.errstate(invalid="ignore"):
-                active = active[~(abs(fine - coarse) < 0.2 + 0.01 * np.minimum(abs(fine), abs(coarse)))]
+                active = active[~(abs(fine - coarse) < 0.5 + 0.03 * np.minimum(abs(fine), abs(coarse)))]
             pilot = pilot.using(substeps=2 * pilot.substeps)
         return pilots
 
@@ -117,7 +118,7 @@ class Tuner:
         if not self.plan[k].inner.particle_count(self.nesting.study, self.theta):
             return ONE_NODE
         given = self.outer[k]  # with nothing to integrate over, a random rule's nodes are replicates
-        return given if given and given.random else self._rule(0) if self.inner[k] is None else ONE_NODE
+        return given if given and given.random else MonteCarlo(REPLICATES) if self.inner[k] is None else ONE_NODE
 
     def _steps(self, inner: InnerMethod) -> np.ndarray:
         return self.nesting.study.per_subject(self.nesting.study.steps(inner.dt, inner.substeps) + 1)
@@ -147,7 +148,7 @@ class Tuner:
             by_particles = [self._particle_variance.get(k, math.inf) / (self._particles(k) * self._runs(k)) for k in self.subjects]
             share = np.minimum(by_particles, variance) / np.maximum(variance, 1e-300)
             share = np.where([isinstance(self.plan[k].inner, Kalman) for k in self.subjects], 0, share)
-            factors = share * factors + ((1 - share) * factors) ** 0.62
+            factors = share * factors + ((1 - share) * factors) ** (1 / (1 + 1.6 / max(self.nesting.dim, 1.5)))
         factors = np.maximum(factors, at_least)
         now = np.array([self._runs(k) if level == "nodes" else self._particles(k) for k in self.subjects])
         wanted = _rounded_up(now * factors)
@@ -180,6 +181,8 @@ class Tuner:
             tried |= changed
             dead = trial.values[subjects, 0] == -np.inf
             if dead.any() and (attempt >= 2 or not self.tunes_step):
+                for k in subjects[dead] if self.tunes_step else ():
+                    refuse_if_stiff(nesting, k, self.plan[k].inner, self.theta)
                 return  # the likelihood is zero, and the estimate will say where
             if self.tunes_step and not trial.extrapolate_to(self.bias_limit):
                 losses.append(trial.lost_share[subjects] * ~dead)

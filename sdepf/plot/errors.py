@@ -77,6 +77,7 @@ def step(diagnosis: Diagnosis, ax: Axes | None = None) -> Figure:
     if steps.empty:
         return nothing_to_show(ax, "No steps")
     ax.axhspan(-diagnosis.tolerance, diagnosis.tolerance, color="0.9", label="tolerance")
+    ax.margins(y=0.15)
     ax.axhline(0, **GUIDE_LINE)
     ax.errorbar(steps["step"], steps["bias"], 2 * steps["se"], fmt="o-", markersize=4, color=COLOURS["step"])
     _ticks(ax, [0, *steps["step"]], [f"{each:g}" for each in (0, *steps["step"])])
