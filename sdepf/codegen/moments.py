@@ -22,16 +22,15 @@ from .equations import Assignments, Equations, Events, assign, by_output, transi
 from .symbols import DENSITY, LAST, VALUE, all_finite, linear_in_noise, random_states, safe, symbols
 
 
-def _shifted_within_domain(model: Model, x: list[Expr], shift: Any) -> list[Expr]:
-    """x + shift, but applied as a factor to a state that would cross 0 out of the model's domain."""
-    moved = [each + by for each, by in zip(x, shift, strict=True)]
-    functions = flatten([model.drift, model.diffusion, model.outputs])
-    fragile = [node for node in in_order(functions) if node.op in ("log", "sqrt", "power")]
-    inside = all_finite(substitute([node for node in fragile if labels([node], "state")], dict(zip(x, moved, strict=True))))
-    return [
-        where(inside, new, where(old * new > 0, new, old * np.exp(by / old))) if by is not ZERO else old
-        for old, new, by in zip(x, moved, shift, strict=True)
-    ]
+def _shifted_within_domain(model: Model, x: list[Any], shift: Any) -> list[Expr]:
+    """x + shift, eased off smoothly past half the way to 0 if the model cannot cross 0."""
+    fragile = [node for node in in_order(flatten([model.drift, model.diffusion, model.outputs])) if node.op in ("log", "sqrt", "power")]
+    far = [where(by * old < -0.5 * old * old, 1, 0) for old, by in zip(x, shift, strict=True)]
+    beyond = {old: where(is_far, -old, old) for old, is_far in zip(x, far, strict=True)}
+    may_cross = all_finite(substitute([node for node in fragile if labels([node], "state")], beyond))
+    if model.observes_exactly:
+        may_cross = ONE
+    return [where(may_cross, old + by, where(is_far, -old * old / (4 * by), old + by)) for old, by, is_far in zip(x, shift, far, strict=True)]
 
 
 def moment_equations(model: Model, scheme: str) -> Equations:

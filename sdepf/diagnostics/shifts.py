@@ -9,7 +9,7 @@ from ..fitting import Fit
 from ..fitting.coordinates import Coordinates
 from ..fitting.driver import SEARCH_RULE, search_plan
 from ..fitting.newton import MC_ERROR_WANTED, SPACING
-from ..fitting.survey import Objective, Survey
+from ..fitting.survey import Meter, Objective, Survey
 from ..likelihood import Likelihood
 from ..likelihood.nesting import Setting
 from .case import Case
@@ -29,20 +29,19 @@ def estimate_shifts(case: Case, lik: Likelihood, fit: Fit) -> pd.DataFrame:
     thetas = coordinates.moved(case.theta, np.vstack([np.zeros(len(names)), moves, -moves]))
     to_shift = np.vstack([np.zeros(len(names)), root.T, -root.T]) / (2 * SPACING)
 
-    def on_work(cost: int) -> None:
-        case.cost += cost
-
     refinements = {
         "particles": lambda inner, outer: (inner.using(particles=4 * inner.particles) if inner.particle_count(lik.study, thetas) else inner, outer),
         "nodes": lambda inner, outer: (inner, replace(SEARCH_RULE, nodes=4 * SEARCH_RULE.nodes) if case.nesting.dim else outer),
         "step": lambda inner, outer: (inner.using(substeps=4 * inner.substeps), outer),
     }
     plan, columns = search_plan(lik, case.theta, as_given=False), {}
+    meter = Meter()
     for level, refine in refinements.items():
         finer = {k: Setting(*refine(*setting)) for k, setting in plan.items()}
-        survey = Survey(Objective(case.nesting, finer, case.seed, f"shift {level}", on_work), thetas)
+        survey = Survey(Objective(case.nesting, finer, case.seed, f"shift {level}", meter), thetas)
         while (error := np.sqrt(np.diag(to_shift.T @ survey.covariance() @ to_shift).clip(0))).max() > MC_ERROR_WANTED and survey.effort < MOST_EFFORT:
             survey.extend(survey.effort)
         with np.errstate(invalid="ignore"):
             columns[level], columns[f"{level}_mc_se"] = survey.gains() @ to_shift, error
+    case.cost += meter.spent
     return pd.DataFrame(columns, names)

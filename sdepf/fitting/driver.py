@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..outer import Laplace, Sobol
 from ..streams import settle_seed
 from .newton import SE_ERROR_WANTED, Search
 from .result import FIXED, ON_THE_BOUNDARY, Fit
-from .survey import Objective
+from .survey import Meter, Objective
 
 MAX_FREE = 60
 PILOT_TOLERANCE = 0.05  # standard errors
@@ -39,7 +39,7 @@ def fit(
 ) -> Fit:
     """Maximise the marginal likelihood.
 
-    The search repeats its runs until the Monte Carlo error of each estimate is about a twentieth of its
+    The search repeats its runs until the Monte Carlo error of each estimate is about a fifteenth of its
     standard error. It keeps the likelihood's step, scheme and quadrature, which define the function to
     maximise. All filters and random rules estimate that same function, so it takes the most efficient.
 
@@ -65,21 +65,17 @@ def fit(
 
     hidden = None if progress is None else not progress
     with tqdm(desc="Fitting", unit=" steps", unit_scale=True, leave=False, disable=hidden) as bar:
-        costs: list[int] = []
-
-        def on_work(cost: int) -> None:
-            costs.append(cost)
-            bar.update(cost)
+        meter = Meter(10 * lik.cost_limit, bar.update)
 
         def on_step(value: float, length: float) -> None:
             bar.set_postfix_str(f"log-likelihood {value:.2f}, {length:.2f} SE to go")
 
-        search = _maximise(lik, Search(population, theta, free, on_step), seed, on_work, as_given)
+        search = _maximise(lik, Search(population, theta, free, on_step), seed, meter, as_given)
         loglik = _final_loglik(lik, search, seed)
-        return _report(search, loglik, sum(costs) + loglik.cost, seed)
+        return _report(search, loglik, meter.spent + loglik.cost, seed)
 
 
-def _maximise(lik: Likelihood, search: Search, seed: int, on_work: Callable[[int], None], as_given: bool) -> Search:
+def _maximise(lik: Likelihood, search: Search, seed: int, meter: Meter, as_given: bool) -> Search:
     """Settings that suit the start may not suit the maximum, so each stage is repeated until they agree."""
     nesting, from_start = lik.nesting, replace(search, pinned=set())
     plan: Plan = {}
@@ -88,7 +84,7 @@ def _maximise(lik: Likelihood, search: Search, seed: int, on_work: Callable[[int
         if not _is_finer(wanted, plan):
             break
         plan = wanted
-        pilot = Objective(nesting, plan, seed, f"pilot {stage}", on_work)
+        pilot = Objective(nesting, plan, seed, f"pilot {stage}", meter)
         if pilot.value(search.theta)[0] > -math.inf:
             search.run(pilot, noisy=False, tolerance=PILOT_TOLERANCE)
 
@@ -96,7 +92,7 @@ def _maximise(lik: Likelihood, search: Search, seed: int, on_work: Callable[[int
         plan = search_plan(lik, search.theta, as_given)
     except ToleranceError:  # the pilot may have gone where no filter can follow
         search, plan = from_start, search_plan(lik, from_start.theta, as_given)
-    target = Objective(nesting, plan, seed, "choice of start", on_work)
+    target = Objective(nesting, plan, seed, "choice of start", meter)
     (at_start, error), (at_pilot, _) = target.value(from_start.theta), target.value(search.theta)
     if max(at_start, at_pilot) == -math.inf:
         warning = lik.evaluate(lik.tuned(from_start.theta), seed).warnings[0]
@@ -107,7 +103,7 @@ def _maximise(lik: Likelihood, search: Search, seed: int, on_work: Callable[[int
     for stage in range(MOST_STAGES):
         before = search.theta
         noisy = any(outer.random or inner.particle_count(lik.study, from_start.theta) for inner, outer in set(plan.values()))
-        search.run(Objective(nesting, plan, seed, f"fit {stage}", on_work), noisy)
+        search.run(Objective(nesting, plan, seed, f"fit {stage}", meter), noisy)
         if search.distance_from(before) < FAR or not _is_finer(wanted := search_plan(lik, search.theta, as_given), plan):
             break
         plan = wanted

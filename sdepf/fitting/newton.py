@@ -18,8 +18,9 @@ from .survey import Objective, Survey
 # In standard errors.
 SPACING_IF_EXACT, SPACING = 0.02, 0.1
 LAST_STEP = 0.25
-MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.05, 0.1
+MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.065, 0.1
 SE_ERROR_WANTED = 0.05  # relative
+WIDEST_DIFFERENCE = 0.2  # on a log or logit scale
 
 # Particles per subject at one θ: the first limit is on what is wanted, the second on what is needed.
 RUNS_WANTED, RUNS_ALLOWED = 2e6, 8e6
@@ -40,7 +41,6 @@ class Search:
     pinned: set[int] = field(default_factory=set)
     quadratic: Quadratic | None = None
     problem: str | None = None  # why the last run did not converge
-    effort: int = 1  # that the last survey took
     _covariance: tuple[tuple[int, ...], np.ndarray] = ((), np.zeros((0, 0)))
 
     def __post_init__(self) -> None:
@@ -70,11 +70,17 @@ class Search:
         """Search until the step is under `tolerance` standard errors, or with noise under `LAST_STEP`."""
         releases: Counter[int] = Counter()
         value, error = objective.value(self.theta)
+        # Far from the top, differences are taken on the scale of the steps, which smooths over any kink.
+        finest = SPACING if noisy else SPACING_IF_EXACT
+        spacing, failures = finest if noisy or self._covariance[0] else 1.0, 0
         self.problem = f"it was still moving after {MAX_ITERATIONS} steps"
         for _ in range(MAX_ITERATIONS):
             coordinates, self.quadratic = self.coordinates, None
+            if objective.meter.is_spent:
+                self.problem = "it reached its limit on work, ten times the likelihood's cost_limit"
+                return
             if coordinates.free:
-                local, survey = self._measure(objective, coordinates, noisy)
+                local = self._measure(objective, coordinates, spacing)
                 if local is None:
                     self.problem = "the likelihood is zero right beside the point reached"
                     return
@@ -82,17 +88,20 @@ class Search:
                 if self._pin(objective, coordinates, local, releases):
                     value, error = objective.value(self.theta)
                     continue
-                if not (_has_arrived(local) if noisy else local.length < tolerance):
-                    moved = self._line_search(objective, coordinates, local, value, error)
-                    if moved is not None:
-                        value, error = moved
-                        continue
-                    if local.length > LAST_STEP and local.is_in_scale:
-                        self.problem = "no step along the gradient raised the likelihood, which may not be smooth"
-                        return
-                if not local.is_in_scale:
+                arrived = _has_arrived(local) if noisy else local.length < tolerance
+                moved = None if arrived else self._line_search(objective, coordinates, local, value, error)
+                was_finest, spacing = spacing == finest, finest
+                if moved is not None:
+                    value, error, length = moved
+                    spacing = finest if noisy or length < 2 else 0.1 * length
                     continue
-                self.quadratic, self.effort = local, survey.effort
+                failures += local.length > LAST_STEP and not arrived
+                if failures > 3:
+                    self.problem = "no step along the gradient raised the likelihood, which may not be smooth"
+                    return
+                if not (was_finest and local.is_in_scale and (arrived or local.length < LAST_STEP)):
+                    continue
+                self.quadratic = local
                 self.theta = coordinates.moved(self.theta, local.step * (not local.flat.any()))
             if not self._release(objective, releases):
                 self.problem = self._verdict(coordinates)
@@ -110,9 +119,10 @@ class Search:
         spread, axes = np.linalg.eigh(matrix / np.outer(sd, sd))
         return sd[:, None] * (axes * np.sqrt(np.maximum(spread, 1e-15))) @ axes.T
 
-    def _measure(self, objective: Objective, coordinates: Coordinates, noisy: bool) -> tuple[Quadratic | None, Survey]:
+    def _measure(self, objective: Objective, coordinates: Coordinates, spacing: float) -> Quadratic | None:
         """Survey around θ until the way on is clear, or until θ is known to be the maximum."""
-        metric, spacing = self._metric(coordinates), SPACING if noisy else SPACING_IF_EXACT
+        metric = self._metric(coordinates)
+        spacing = min(spacing, WIDEST_DIFFERENCE / abs(metric[coordinates.bounded]).max(initial=1e-9))
         for _ in range(8):
             thetas = coordinates.moved(self.theta, stencil(len(metric), spacing).points @ metric.T)
             survey = Survey(objective, thetas if self.population.admits(thetas) else self.theta[None])
@@ -120,7 +130,7 @@ class Search:
                 break
             metric = metric / 10
         else:
-            return None, survey
+            return None
 
         subjects = len(objective.nesting.study.ids)
         while True:
@@ -129,24 +139,24 @@ class Search:
             log_bias = survey.variance() / math.sqrt(subjects)  # about the shift that it gives the estimates
             wanted = max(needed * MC_ERROR_ALLOWED / MC_ERROR_WANTED, local.se_error.max() / SE_ERROR_WANTED, math.sqrt(log_bias / MC_ERROR_WANTED))
             runs = survey.runs / subjects
-            spent = runs > (RUNS_WANTED if needed < 1 else RUNS_ALLOWED)
+            spent = objective.meter.is_spent or runs > (RUNS_WANTED if needed < 1 else RUNS_ALLOWED)
             way_is_clear = not _has_arrived(local) and local.length > 2 * local.noise
             if survey.is_exact or spent or way_is_clear or wanted <= 1 or (local.flat.any() and survey.effort >= 16):
                 self._covariance = coordinates.free, local.root @ local.root.T
-                return local, survey
+                return local
             survey.extend(math.ceil(survey.effort * np.clip(1.05 * wanted**2 - 1, 0.2, 1.5)))
 
     def _line_search(
         self, objective: Objective, coordinates: Coordinates, local: Quadratic, value: float, error: float
-    ) -> tuple[float, float] | None:
-        """Shorten the step until the likelihood does not clearly fall."""
+    ) -> tuple[float, float, float] | None:
+        """Shorten the step until the likelihood does not clearly fall. Returns it, its error and the step's length."""
         shift = coordinates.shortened(local.step)
-        for _ in range(12):
+        for _ in range(7):
             theta = coordinates.moved(self.theta, shift)
             new_value, new_error = objective.value(theta)
             if new_value > -math.inf and new_value > value - 3 * math.hypot(error, min(new_error, 2 * error)):
                 self.theta = theta
-                return new_value, new_error
+                return new_value, new_error, float(np.linalg.norm(np.linalg.solve(local.root, shift)))
             shift = shift / 3
         return None
 

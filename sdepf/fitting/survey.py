@@ -15,6 +15,23 @@ MOST_REPLICATES = 64  # kept apart per subject; more are merged
 
 
 @dataclass
+class Meter:
+    """Particle-steps spent, against a limit."""
+
+    limit: float = math.inf
+    on_work: Callable[[int], object] = int
+    spent: int = 0
+
+    def add(self, cost: np.ndarray) -> None:
+        self.spent += int(cost.sum())
+        self.on_work(int(cost.sum()))
+
+    @property
+    def is_spent(self) -> bool:
+        return self.spent > self.limit
+
+
+@dataclass
 class Objective:
     """A likelihood at fixed settings. Every use draws fresh noise from `seed`."""
 
@@ -22,7 +39,7 @@ class Objective:
     plan: Plan
     seed: int
     purpose: str
-    on_work: Callable[[int], None]  # told the cost of each piece of work
+    meter: Meter
     _draws: Iterator[int] = field(default_factory=itertools.count)
 
     def fresh_keys(self) -> np.ndarray:
@@ -34,7 +51,7 @@ class Objective:
             return -math.inf, 0.0
         outcomes = self.nesting.integrate(self.nesting.place(self.plan, theta[None]), theta[None], self.fresh_keys())
         tally = Tally(self.nesting.study, outcomes, self.nesting.dim)
-        self.on_work(int(tally.cost.sum()))
+        self.meter.add(tally.cost)
         return tally.total
 
 
@@ -52,7 +69,7 @@ class Survey:
         self._rank = np.argsort(np.argsort(ids))  # sums run in this order, whatever the file's
         self._logs = np.full((len(ids), len(thetas), MOST_REPLICATES), -np.inf)
         self._replicates = np.zeros(len(ids), int)
-        self.effort = self.cost = self.runs = 0
+        self.effort = self.runs = 0
         self.extend(1)
 
     def extend(self, effort: int) -> None:
@@ -64,9 +81,8 @@ class Survey:
             for outcome in nesting.integrate(self.groups, self.thetas, keys, min(at_once, effort - begin)):
                 groups.append(outcome.group)
                 self._pool(self._rank[outcome.group.subjects], outcome.terms.by_replicate)
-                self.cost += int(outcome.cost.sum())
                 self.runs += outcome.terms.logs[:, 0].size * max(outcome.particles, 1)
-                self.objective.on_work(int(outcome.cost.sum()))
+                self.objective.meter.add(outcome.cost)
             self.groups = groups  # with any placement that the weights have corrected
         self.effort += effort
 

@@ -31,12 +31,13 @@ class StepTrial:
     orders: np.ndarray  # (subject, 2): p and q
     lost_share: np.ndarray
     collapsed: np.ndarray
+    caution: float  # standard errors to add to the bound
     multiple: np.ndarray  # the step whose bias is asked for, as a multiple of h
 
     @classmethod
-    def blank(cls, subjects: int) -> "StepTrial":
+    def blank(cls, subjects: int, caution: float = 2) -> "StepTrial":
         orders = np.tile([1.0, 2.0], (subjects, 1))
-        return cls(np.zeros((subjects, 3)), np.zeros((subjects, 3, 3)), orders, *np.zeros((2, subjects)), np.ones(subjects))
+        return cls(np.zeros((subjects, 3)), np.zeros((subjects, 3, 3)), orders, *np.zeros((2, subjects)), caution, np.ones(subjects))
 
     def measure(self, nesting: Nesting, groups: list[Group], theta: np.ndarray, keys: np.ndarray, coarsen: bool = True) -> int:
         """Fill in the rows of these groups, whose substeps are multiples of 4. Returns the cost.
@@ -78,7 +79,7 @@ class StepTrial:
         """
         bias, error = self.bias()
         size = max(sum(abs(math.fsum(term)) for term in self.terms().T), root_sum_squares(bias))
-        return size + 2 * root_sum_squares(error) + math.fsum(self.lost_share)
+        return size + self.caution * root_sum_squares(error) + math.fsum(self.lost_share)
 
     def _blame(self) -> np.ndarray:
         return abs(self.terms()).sum(axis=1) + self.bias()[1] + self.lost_share

@@ -40,7 +40,11 @@ def _rounded_up(counts: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Tuner:
-    """Settings at θ for the subjects in `inner` and `outer`, which hold None for what is left open."""
+    """Settings at θ for the subjects in `inner` and `outer`, which hold None for what is left open.
+
+    Settings `for_derivatives` serve a search, which repeats them as often as it needs: they get no more than
+    a sound filter, and a step that leaves the estimates in place.
+    """
 
     nesting: Nesting
     theta: np.ndarray
@@ -55,11 +59,12 @@ class Tuner:
         study, inner, outer = self.nesting.study, self.inner[self.subjects[0]], self.outer[self.subjects[0]]
         self.tunes_filter = inner is None
         self.tunes_step = (inner is None or inner.dt is None) and bool(study.model.states and study.gaps.any())
-        self.tunes_nodes = outer is None and self.nesting.dim > 0
+        self.tunes_nodes = outer is None and self.nesting.dim > 0 and not self.for_derivatives
         # Particles cannot make up for the noise of a random rule that the user has sized.
-        self.tunes_particles = inner is None and (not self.nesting.dim or (outer is not None and not outer.random))
+        fixed_nodes = not self.nesting.dim or (outer is not None and not outer.random)
+        self.tunes_particles = inner is None and fixed_nodes and not self.for_derivatives
         exact = isinstance(inner, Kalman) and study.model.is_linear_gaussian
-        self.bias_limit = min(self.tolerance / 2, KALMAN_STEP_BIAS if exact else math.inf)
+        self.bias_limit = min(self.tolerance / (1 if self.for_derivatives else 2), KALMAN_STEP_BIAS if exact else math.inf)
 
         self.plan: dict[int, Setting] = {}
         self.step_trial: StepTrial | None = None  # if the step is chosen here
@@ -172,7 +177,7 @@ class Tuner:
     def _refine(self) -> None:
         """Alternate trials with shorter steps and more nodes, until both are shown to be enough."""
         nesting, subjects = self.nesting, np.array(self.subjects)
-        trial, tried = StepTrial.blank(len(nesting.study.ids)), dict[int, Setting]()
+        trial, tried = StepTrial.blank(len(nesting.study.ids), 0 if self.for_derivatives else 2), dict[int, Setting]()
         losses = []
         for attempt in range(MOST_ROUNDS):
             changed = {k: setting for k, setting in self.plan.items() if tried.get(k) != setting}
