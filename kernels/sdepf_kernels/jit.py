@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import cfunc, njit, types
 from numba.core import cgutils
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
 # Never "nnan" or "ninf": a lost particle (NaN) and a zero weight (-inf) must keep their meaning.
@@ -40,6 +41,20 @@ def kernel(function: Function) -> Function:
     """Compile an entry point: it releases the GIL and is cached on disk."""
     function.__qualname__ += f"_{DIGEST}"
     return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+class _WithoutAliasing(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+def model_function(function: Function, cache: bool) -> Any:
+    """Compile a `MODEL_FUNCTION`, promising that its pointers do not overlap.
+
+    Otherwise LLVM checks that as the loop starts, and leaves a large model's loop scalar instead.
+    """
+    return cfunc(MODEL_FUNCTION, cache=cache, pipeline_class=_WithoutAliasing, **OPTIONS)(function)
 
 
 def _bitcast(source: Any, target: Any) -> Function:

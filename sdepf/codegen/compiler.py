@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numba
-
 from sdepf_kernels import jit
 from sdepf_kernels.layout import GUIDE_LANES, LANES, Functions, Program
 
@@ -45,7 +43,7 @@ def _compiled(source: str) -> Any:
     path = _saved(name, source)
     module = sys.modules[name] = types.ModuleType(name)  # Numba's cache imports it by name
     exec(compile(source, path or name, "exec"), vars(module))
-    return numba.cfunc(jit.MODEL_FUNCTION, cache=path is not None, **jit.OPTIONS)(module.function)
+    return jit.model_function(module.function, cache=path is not None)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One time step: the new states in the old ones and in a standard normal ε for each Wiener process."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..model import Model
 from ..model.derivatives import derivatives, jacobian
-from ..model.expression import TIME, ZERO, Expr, call, in_order, labels, substitute
+from ..model.expression import TIME, ZERO, Expr, call, evaluate, expression, in_order, labels, substitute
 from ..model.tracing import flatten
 from .symbols import LAST, STEP, safe, symbols
 
@@ -87,6 +88,7 @@ def default_scheme(model: Model) -> str:
     return "rk4" if len(model.states) <= MOST_RK4_STATES or not model.has_noise(np.ones(len(model.population.names))) else "heun"
 
 
+@functools.lru_cache(maxsize=16)
 def error_orders(model: Model, scheme: str) -> tuple[int, int]:
     """The two powers of the step that can lead the error in a likelihood."""
     x = symbols("state", len(model.states))
@@ -98,8 +100,15 @@ def error_orders(model: Model, scheme: str) -> tuple[int, int]:
     if scheme == "heun" and smooth and not labels(diffusion, "state", "time"):
         return 2, 3
     if scheme == "rk4":
-        # Noises that act on one another's size leave out a Lévy area, which is of first order.
-        pairs = itertools.permutations(model.diffusion, 2)
-        commute = all(each is ZERO for one, other in pairs for each in jacobian(one, x) @ other)
-        return 2 if smooth and commute else 1, 4
+        return 2 if smooth and _noises_commute(model) else 1, 4
     return 1, 2
+
+
+def _noises_commute(model: Model) -> bool:
+    """If not, a step leaves out their Lévy area, which is of first order. Tested at arbitrary points."""
+    x, pairs = symbols("state", len(model.states)), itertools.combinations(model.diffusion, 2)
+    products = [(jacobian(one, x) @ other, jacobian(other, x) @ one) for one, other in pairs]
+    sides = [(expression(a), expression(b)) for left, right in products for a, b in zip(left, right, strict=True)]
+    leaves = [node for node in in_order(itertools.chain(*sides)) if not node.args and node.op != "constant"]
+    point = {leaf: 0.2 + (np.arange(1, 4) * (k + 1) * np.pi) % 0.6 for k, leaf in enumerate(leaves)}
+    return all(np.allclose(evaluate(a, point), evaluate(b, point), rtol=1e-9, atol=0) for a, b in sides)

@@ -27,6 +27,8 @@ def estimate_shifts(case: Case, lik: Likelihood, fit: Fit) -> pd.DataFrame:
     root = np.linalg.cholesky(fit.covariance.to_numpy() / np.outer(se, se))  # in standard errors
     moves = SPACING * (root * (se / coordinates.slopes(case.theta))[:, None]).T
     thetas = coordinates.moved(case.theta, np.vstack([np.zeros(len(names)), moves, -moves]))
+    if not population.admits(thetas):  # the correlations are singular
+        return pd.DataFrame()
     to_shift = np.vstack([np.zeros(len(names)), root.T, -root.T]) / (2 * SPACING)
 
     refinements = {

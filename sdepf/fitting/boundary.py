@@ -3,6 +3,8 @@
 No step on a log scale arrives there, so the edge is tried outright, and later the way back in.
 """
 
+import math
+
 import numpy as np
 
 from ..model.parameters import Scale
@@ -11,6 +13,7 @@ from .survey import Objective, Survey
 RUNGS = 2.0 ** np.array([-14, -11, -8, -6, -5, -4, -3, -2, -1, 0, 1, 2, 4, 6, 8, 11, 14])
 # Gains in log-likelihood too small to leave the edge for. The second is that of a move by 0.2 SE.
 NEGLIGIBLE_IF_EXACT, NEGLIGIBLE = 1e-4, 0.02
+NO_CHANGE = 1e-6
 MOST_EFFORT = 64
 
 
@@ -18,7 +21,7 @@ def _gains(objective: Objective, theta: np.ndarray, j: int, values: np.ndarray, 
     """The gain from setting θ[j] to each value, measured until it is clear whether one beats the margin."""
     thetas = np.tile(theta, (1 + len(values), 1))
     thetas[1:, j] = values
-    allowed = np.array([objective.nesting.study.model.population.admits(each) for each in thetas])
+    allowed = np.array([objective.admits(each) for each in thetas])
     thetas[~allowed] = theta
     survey = Survey(objective, thetas)
     margin = sign * (NEGLIGIBLE_IF_EXACT if survey.is_exact else NEGLIGIBLE)
@@ -36,8 +39,13 @@ def edge_is_as_good(objective: Objective, theta: np.ndarray, j: int, edge: float
 
 
 def way_back_in(objective: Objective, theta: np.ndarray, j: int, scale: Scale, start: float) -> float | None:
-    """A better value than the edge at which θ[j] lies, if there is one; `start` sets where to look."""
+    """A better value than the edge at which θ[j] lies; None if there is none, NaN if θ[j] changes nothing.
+
+    `start` sets where to look.
+    """
     values = theta[j] + (start - theta[j]) * RUNGS
     values = values[(values > scale.low) & (values < scale.high)]
     gains, margin = _gains(objective, theta, j, values, sign=1)
+    if (abs(gains[np.isfinite(gains)]) < NO_CHANGE).all() and np.isfinite(gains[: len(gains) // 2]).all():
+        return math.nan
     return float(values[gains.argmax()]) if gains.max() > margin else None

@@ -7,7 +7,7 @@ import numpy as np
 from ..model.parameters import REAL, Population, Scale
 
 WIDEST_LINK_SD = 3.0  # a standard error beyond this on a log or logit scale means "not determined"
-LONGEST_LINK_STEP = 1.5
+LONGEST_LINK_STEP = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,13 @@ class Coordinates:
     def widest(self, theta: np.ndarray) -> np.ndarray:
         return np.where(self.bounded, WIDEST_LINK_SD, 1e5 * np.maximum(abs(theta[list(self.free)]), 1))
 
-    def shortened(self, shift: np.ndarray) -> np.ndarray:
-        """The shift, scaled down if it would change some positive parameter by a large factor."""
-        return shift / max(abs(shift[self.bounded]).max(initial=0) / LONGEST_LINK_STEP, 1)
+    def within_reach(self, step: np.ndarray, root: np.ndarray) -> np.ndarray:
+        """A Newton step, damped (Levenberg) until it changes no positive parameter by a large factor.
+
+        Merely shortening it would follow whichever direction is flattest, often into another basin.
+        """
+        whitened, penalty = np.linalg.solve(root, step), root[self.bounded].T @ root[self.bounded]
+        damping = 0.1
+        while abs(step[self.bounded]).max(initial=0) > LONGEST_LINK_STEP:
+            step, damping = root @ np.linalg.solve(np.eye(len(step)) + damping * penalty, whitened), 1.5 * damping
+        return step

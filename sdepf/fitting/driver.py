@@ -2,11 +2,10 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from tqdm.auto import tqdm
 
 from ..errors import ModelError, ToleranceError, TooLarge, listed, suggest
@@ -17,8 +16,9 @@ from ..likelihood.tuning import ONE_NODE, Tuner
 from ..model import Model
 from ..outer import Laplace, Sobol
 from ..streams import settle_seed
-from .newton import SE_ERROR_WANTED, Search
-from .result import FIXED, ON_THE_BOUNDARY, Fit
+from .correlations import PartialCorrelations
+from .newton import Search
+from .result import Fit, report
 from .survey import Meter, Objective
 
 MAX_FREE = 60
@@ -70,41 +70,53 @@ def fit(
         def on_step(value: float, length: float) -> None:
             bar.set_postfix_str(f"log-likelihood {value:.2f}, {length:.2f} SE to go")
 
-        search = _maximise(lik, Search(population, theta, free, on_step), seed, meter, as_given)
-        loglik = _final_loglik(lik, search, seed)
-        return _report(search, loglik, meter.spent + loglik.cost, seed)
+        partial = PartialCorrelations(population, free)
+        search = Search(population, partial.from_theta(theta), free, on_step)
+        search = _maximise(lik, search, partial.to_theta, seed, meter, as_given)
+        loglik = _final_loglik(lik, partial.to_theta(search.theta), seed)
+        return report(search, partial, loglik, meter.spent + loglik.cost, seed)
 
 
-def _maximise(lik: Likelihood, search: Search, seed: int, meter: Meter, as_given: bool) -> Search:
+def _maximise(
+    lik: Likelihood, search: Search, to_theta: Callable[[np.ndarray], np.ndarray], seed: int, meter: Meter, as_given: bool
+) -> Search:
     """Settings that suit the start may not suit the maximum, so each stage is repeated until they agree."""
-    nesting, from_start = lik.nesting, replace(search, pinned=set())
+    from_start, start = replace(search, pinned=set(), inert=set()), to_theta(search.theta)
+
+    def objective(plan: Plan, purpose: str) -> Objective:
+        return Objective(lik.nesting, plan, seed, purpose, meter, to_theta)
+
     plan: Plan = {}
     for stage in range(MOST_STAGES):
-        wanted = {k: Setting(inner.pilot(), Laplace()) for k, inner in lik.tuner(search.theta).stable_steps().items()}
+        steps = lik.tuner(to_theta(search.theta)).stable_steps()
+        wanted = {k: Setting(inner.pilot(), Laplace()) for k, inner in steps.items()}
         if not _is_finer(wanted, plan):
             break
-        plan = wanted
-        pilot = Objective(nesting, plan, seed, f"pilot {stage}", meter)
+        plan, pilot = wanted, objective(wanted, f"pilot {stage}")
         if pilot.value(search.theta)[0] > -math.inf:
+            if not stage:
+                search.recentre(pilot)
             search.run(pilot, noisy=False, tolerance=PILOT_TOLERANCE)
 
     try:
-        plan = search_plan(lik, search.theta, as_given)
+        plan = search_plan(lik, to_theta(search.theta), as_given)
     except ToleranceError:  # the pilot may have gone where no filter can follow
-        search, plan = from_start, search_plan(lik, from_start.theta, as_given)
-    target = Objective(nesting, plan, seed, "choice of start", meter)
+        search, plan = from_start, search_plan(lik, start, as_given)
+    target = objective(plan, "choice of start")
     (at_start, error), (at_pilot, _) = target.value(from_start.theta), target.value(search.theta)
     if max(at_start, at_pilot) == -math.inf:
-        warning = lik.evaluate(lik.tuned(from_start.theta), seed).warnings[0]
-        raise ModelError(f"The fit cannot start. {warning} Then give other values in `start`.")
+        cause = "".join(lik.evaluate(lik.tuned(start), seed).warnings[:1])
+        raise ModelError(f"The fit cannot start where the likelihood is zero. {cause} Then give other values in `start`.")
     if at_pilot < at_start - 4 * error - 1:  # the pilot has misled
-        search, plan = from_start, search_plan(lik, from_start.theta, as_given)
+        search, plan = from_start, search_plan(lik, start, as_given)
 
     for stage in range(MOST_STAGES):
         before = search.theta
-        noisy = any(outer.random or inner.particle_count(lik.study, from_start.theta) for inner, outer in set(plan.values()))
-        search.run(Objective(nesting, plan, seed, f"fit {stage}", meter), noisy)
-        if search.distance_from(before) < FAR or not _is_finer(wanted := search_plan(lik, search.theta, as_given), plan):
+        noisy = any(outer.random or inner.particle_count(lik.study, start) for inner, outer in set(plan.values()))
+        search.run(objective(plan, f"fit {stage}"), noisy)
+        if search.distance_from(before) < FAR or meter.is_spent:
+            break
+        if not _is_finer(wanted := search_plan(lik, to_theta(search.theta), as_given), plan):
             break
         plan = wanted
     return search
@@ -140,12 +152,12 @@ def search_plan(lik: Likelihood, theta: np.ndarray, as_given: bool) -> Plan:
     }
 
 
-def _final_loglik(lik: Likelihood, search: Search, seed: int) -> Marginal:
+def _final_loglik(lik: Likelihood, theta: np.ndarray, seed: int) -> Marginal:
     try:
-        tuner = lik.tuned(search.theta)
+        tuner = lik.tuned(theta)
         loglik = lik.evaluate(tuner, seed)
     except ToleranceError as error:
-        loglik = lik.evaluate(_relaxed(lik, search.theta).tune(), seed)
+        loglik = lik.evaluate(_relaxed(lik, theta).tune(), seed)
         return replace(loglik, warnings=[*loglik.warnings, f"The log-likelihood is less precise than asked. {error}"])
     if lik.tolerance < loglik.se < math.inf:  # the user's own settings: repeat them, within reason
         loglik = lik.evaluate(tuner, seed, min(math.ceil((loglik.se / lik.tolerance) ** 2), MOST_FINAL_REPEATS))
@@ -171,33 +183,3 @@ def _free_positions(model: Model, theta: np.ndarray, fixed: list[str]) -> tuple[
     if len(free) > MAX_FREE:
         raise ModelError(f"There are {len(free)} parameters to estimate; the limit is {MAX_FREE}. Fix some.")
     return tuple(population.names.index(name) for name in free)
-
-
-def _report(search: Search, loglik: Marginal, cost: int, seed: int) -> Fit:
-    population, local, coordinates = search.population, search.quadratic, search.coordinates
-    names = pd.Index(population.names)
-    notes = pd.Series(FIXED, names)
-    notes.iloc[list(search.free)] = ""
-    notes.iloc[sorted(search.pinned)] = ON_THE_BOUNDARY
-    notes.iloc[sorted(search.idle & set(search.free))] = "no effect while an SD is 0"
-    se, mc_se, covariance = pd.Series(np.nan, names), pd.Series(np.nan, names), pd.DataFrame()
-    warnings = [f"The fit has not converged: {search.problem}."] if search.problem else []
-    active = names[list(coordinates.free)]
-    if local is None:
-        notes[active] = "not at a maximum"
-    else:
-        slopes, known = coordinates.slopes(search.theta), active[~local.flat]
-        notes[active[local.flat]] = "not determined"
-        se[known], mc_se[known] = (slopes * local.se)[~local.flat], (slopes * local.mc_se)[~local.flat]
-        root = (slopes[:, None] * local.root)[~local.flat]
-        covariance = pd.DataFrame(root @ root.T, known, known)
-        if (rough := (local.se_error > 1.5 * SE_ERROR_WANTED) & ~local.flat).any():
-            warnings.append(
-                f"The standard errors of {listed(active[rough])} have Monte Carlo errors of up to "
-                f"{local.se_error[rough].max():.0%}."
-            )
-
-    estimates = pd.Series(search.theta, names)
-    shown = [each.estimated or each.value != estimates[name] for name, each in population.parameters.items()]
-    converged = search.problem is None and math.isfinite(loglik.value)
-    return Fit(estimates[shown], se[shown], mc_se[shown], notes[shown], covariance, loglik, converged, warnings + loglik.warnings, cost, seed)

@@ -20,10 +20,10 @@ SPACING_IF_EXACT, SPACING = 0.02, 0.1
 LAST_STEP = 0.25
 MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.065, 0.1
 SE_ERROR_WANTED = 0.05  # relative
-WIDEST_DIFFERENCE = 0.2  # on a log or logit scale
+WIDEST_DIFFERENCE, WIDE_OMEGA = 0.2, 1.0  # on a log or logit scale
 
 # Particles per subject at one θ: the first limit is on what is wanted, the second on what is needed.
-RUNS_WANTED, RUNS_ALLOWED = 2e6, 8e6
+RUNS_WANTED, RUNS_ALLOWED = 5e5, 4e6
 MAX_ITERATIONS = 100
 
 
@@ -31,7 +31,8 @@ MAX_ITERATIONS = 100
 class Search:
     """The state of a search. It can be run on one objective after another, each refining the last.
 
-    `free` are the positions in θ to estimate; those in `pinned` lie at an edge of their range.
+    `theta` holds partial correlations in place of θ's own (see `PartialCorrelations`). `free` are the positions
+    to estimate; those in `pinned` lie at an edge of their range.
     """
 
     population: Population
@@ -39,6 +40,7 @@ class Search:
     free: tuple[int, ...]
     on_step: Callable[[float, float], None]  # told the log-likelihood and the step's length
     pinned: set[int] = field(default_factory=set)
+    inert: set[int] = field(default_factory=set)  # of those, the ones that change nothing while the rest are
     quadratic: Quadratic | None = None
     problem: str | None = None  # why the last run did not converge
     _covariance: tuple[tuple[int, ...], np.ndarray] = ((), np.zeros((0, 0)))
@@ -48,11 +50,11 @@ class Search:
 
     @property
     def idle(self) -> set[int]:
-        """Correlations of an effect whose SD is 0."""
+        """What a parameter on its boundary has switched off, such as the correlations of an effect whose SD is 0."""
         population = self.population
         omegas = self.theta[len(population.declared) :]
         pairs = population.correlations.items()
-        return {population.names.index(name) for name, pair in pairs if not omegas[list(pair)].all()}
+        return self.inert | {population.names.index(name) for name, pair in pairs if not omegas[list(pair)].all()}
 
     @property
     def coordinates(self) -> Coordinates:
@@ -65,6 +67,28 @@ class Search:
         free, se = list(self.coordinates.free), self.coordinates.slopes(self.theta) * self.quadratic.se
         moved = abs(self.theta - theta)
         return math.inf if np.delete(moved, free).any() else float((moved[free] / se).max())
+
+    def recentre(self, objective: Objective) -> None:
+        """Move the parameters that have effects to the middle of the subjects' own values, if that is better.
+
+        Very wide effects let each subject find its data. From a poor start, this keeps the search from being
+        dragged into a distant basin, such as the flip-flop solution in pharmacokinetics.
+        """
+        population, wide = self.population, self.theta.copy()
+        typical = [population.names.index(name) for name in population.effects]
+        omegas = len(population.declared) + np.flatnonzero(Coordinates(population, tuple(typical)).bounded)
+        wide[omegas] = np.maximum(wide[omegas], WIDE_OMEGA)
+        warm = Search(population, wide, tuple(j for j in typical if j in self.free), self.on_step)
+        value, _ = objective.value(wide)
+        for _ in range(4 if warm.free and value > -math.inf else 0):
+            local = warm._measure(objective, warm.coordinates, 1.0)
+            moved = local and local.length > 0.5 and warm._line_search(objective, warm.coordinates, local, value, 0)
+            if not moved:
+                break
+            value = moved[0]
+        warm.theta[omegas] = self.theta[omegas]
+        if objective.value(warm.theta)[0] > objective.value(self.theta)[0]:
+            self.theta = warm.theta
 
     def run(self, objective: Objective, noisy: bool, tolerance: float = 1e-3) -> None:
         """Search until the step is under `tolerance` standard errors, or with noise under `LAST_STEP`."""
@@ -88,7 +112,8 @@ class Search:
                 if self._pin(objective, coordinates, local, releases):
                     value, error = objective.value(self.theta)
                     continue
-                arrived = _has_arrived(local) if noisy else local.length < tolerance
+                arrived = local.length < LAST_STEP and local.flat.any()
+                arrived |= _has_arrived(local) if noisy else local.length < tolerance
                 moved = None if arrived else self._line_search(objective, coordinates, local, value, error)
                 was_finest, spacing = spacing == finest, finest
                 if moved is not None:
@@ -99,7 +124,7 @@ class Search:
                 if failures > 3:
                     self.problem = "no step along the gradient raised the likelihood, which may not be smooth"
                     return
-                if not (was_finest and local.is_in_scale and (arrived or local.length < LAST_STEP)):
+                if not (was_finest and (local.is_in_scale or local.flat.any()) and (arrived or local.length < LAST_STEP)):
                     continue
                 self.quadratic = local
                 self.theta = coordinates.moved(self.theta, local.step * (not local.flat.any()))
@@ -125,7 +150,7 @@ class Search:
         spacing = min(spacing, WIDEST_DIFFERENCE / abs(metric[coordinates.bounded]).max(initial=1e-9))
         for _ in range(8):
             thetas = coordinates.moved(self.theta, stencil(len(metric), spacing).points @ metric.T)
-            survey = Survey(objective, thetas if self.population.admits(thetas) else self.theta[None])
+            survey = Survey(objective, thetas if objective.admits(thetas) else self.theta[None])
             if len(survey.thetas) > 1 and np.isfinite(survey.gains()).all():
                 break
             metric = metric / 10
@@ -134,12 +159,12 @@ class Search:
 
         subjects = len(objective.nesting.study.ids)
         while True:
-            local = Quadratic(survey, coordinates, metric, spacing)
+            local = Quadratic(survey, coordinates, self.theta, metric, spacing)
             needed = (local.mc_se / local.se).max() / MC_ERROR_ALLOWED
             log_bias = survey.variance() / math.sqrt(subjects)  # about the shift that it gives the estimates
             wanted = max(needed * MC_ERROR_ALLOWED / MC_ERROR_WANTED, local.se_error.max() / SE_ERROR_WANTED, math.sqrt(log_bias / MC_ERROR_WANTED))
             runs = survey.runs / subjects
-            spent = objective.meter.is_spent or runs > (RUNS_WANTED if needed < 1 else RUNS_ALLOWED)
+            spent = objective.meter.is_spent or runs > (RUNS_WANTED if needed < 1 and local.is_measured else RUNS_ALLOWED)
             way_is_clear = not _has_arrived(local) and local.length > 2 * local.noise
             if survey.is_exact or spent or way_is_clear or wanted <= 1 or (local.flat.any() and survey.effort >= 16):
                 self._covariance = coordinates.free, local.root @ local.root.T
@@ -150,7 +175,7 @@ class Search:
         self, objective: Objective, coordinates: Coordinates, local: Quadratic, value: float, error: float
     ) -> tuple[float, float, float] | None:
         """Shorten the step until the likelihood does not clearly fall. Returns it, its error and the step's length."""
-        shift = coordinates.shortened(local.step)
+        shift = coordinates.within_reach(local.step, local.root)
         for _ in range(7):
             theta = coordinates.moved(self.theta, shift)
             new_value, new_error = objective.value(theta)
@@ -175,15 +200,22 @@ class Search:
         for j in sorted(self.pinned - self.idle):
             scale = self.population.parameters[self.population.names[j]].scale
             better = way_back_in(objective, self.theta, j, scale, self._start[j])
-            if better is not None:
-                self.theta = np.where(np.arange(len(self.theta)) == j, better, self.theta)
-                self.pinned.remove(j)
-                releases[j] += 1
-                return True
+            if better is None:
+                continue
+            self.theta = np.where(np.arange(len(self.theta)) == j, self._start[j] if math.isnan(better) else better, self.theta)
+            if math.isnan(better):  # its own edge may have hidden the way back in for the others
+                self.inert.add(j)
+                return self._release(objective, releases)
+            self.pinned -= {j, *self.inert}
+            self.inert = set()
+            releases[j] += 1
+            return True
         return False
 
     def _verdict(self, coordinates: Coordinates) -> str | None:
         local = self.quadratic
+        if self.inert and self.inert == self.pinned:
+            return f"the likelihood does not depend on {listed(self.population.names[j] for j in sorted(self.inert))}. Fix them"
         if local is None:
             return None
         names = np.array(self.population.names)[list(coordinates.free)]

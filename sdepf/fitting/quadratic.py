@@ -6,6 +6,9 @@ from ..stencil import stencil
 from .coordinates import Coordinates
 from .survey import Survey
 
+MEASURED = 0.4  # the relative error of the curvature's eigenvalues, under which it is taken as it is
+UNSEEN = 3e-4  # see _on_a_ridge
+
 
 class Quadratic:
     """Read from a survey at ``coordinates.moved(theta, stencil.points @ metric.T)``.
@@ -25,7 +28,7 @@ class Quadratic:
         The relative Monte Carlo error of each standard error.
     """
 
-    def __init__(self, survey: Survey, coordinates: Coordinates, metric: np.ndarray, spacing: float) -> None:
+    def __init__(self, survey: Survey, coordinates: Coordinates, theta: np.ndarray, metric: np.ndarray, spacing: float) -> None:
         dim, gains, covariance = len(metric), survey.gains(), survey.covariance()
         _, slope, curvature = stencil(dim, spacing)
         gradient, information = gains @ slope, -(gains @ curvature).reshape(dim, dim)
@@ -33,12 +36,15 @@ class Quadratic:
 
         # Until the measured curvature is precise, shrink it toward the expected one (James-Stein).
         surprise = information - np.eye(dim)
-        self.is_measured = information_noise < 0.05 * dim**2 * np.linalg.eigvalsh(information)[0] ** 2 + 1e-300
+        bend, axes = np.linalg.eigh(information)
+        whiten = axes / np.sqrt(np.maximum(abs(bend), 1e-300))
+        relative = curvature @ np.kron(whiten, whiten) if information_noise > 1e-12 else 0 * curvature
+        self.is_measured = np.einsum("vk,vk->", relative, covariance @ relative) < MEASURED**2 * dim
         if not self.is_measured:
             information = np.eye(dim) + surprise * max(1 - information_noise / max((surprise**2).sum(), 1e-300), 0)
 
         # A very wide prior keeps a flat direction from taking an endless step.
-        ridge = metric / coordinates.widest(survey.thetas[0])[:, None]
+        ridge = metric / coordinates.widest(theta)[:, None]
         bend, axes = np.linalg.eigh(information)
         floor = np.maximum(((ridge @ axes) ** 2).sum(axis=0), 1e-4)
         doubt = 0 if self.is_measured else min(2 * np.sqrt(information_noise / dim), 1)
@@ -47,6 +53,9 @@ class Quadratic:
         along = gradient @ axes * sd
         in_valley = bend < -floor - 2 * np.sqrt(information_noise / dim)
         along = np.where(in_valley & (abs(along) < 1), np.copysign(1, along), along)
+
+        ridges = _on_a_ridge(survey.gains_by_subject(), slope, curvature, axes * sd)
+        along -= ridges @ (ridges.T @ along)
 
         self.root = metric @ (axes * sd)
         self.se = np.linalg.norm(self.root, axis=1)
@@ -61,8 +70,23 @@ class Quadratic:
         #: Whether the differences were taken on about the right scale.
         self.is_in_scale = bool(((sd > 1 / 3) & (sd < 3)).all())
         #: Which coordinates move along a direction that has no curvature to speak of.
-        self.flat = np.linalg.norm(self.root[:, abs(bend) + doubt < floor], axis=1) > 0.5 * self.se
+        self.flat = np.linalg.norm(np.hstack([self.root[:, abs(bend) + doubt < floor], self.root @ ridges]), axis=1) > 0.5 * self.se
 
     @property
     def mc_se(self) -> np.ndarray:
         return np.sqrt(np.maximum(np.diag(self.step_covariance), 0))
+
+
+def _on_a_ridge(gains: np.ndarray, slope: np.ndarray, curvature: np.ndarray, whiten: np.ndarray) -> np.ndarray:
+    """Whitened directions along which no subject's likelihood changes.
+
+    A straight line falls off a curved ridge, which gives a false curvature, but every subject's score along
+    it is still zero. So is that of a parameter that one subject alone decides, but there the subjects'
+    curvatures do not cancel. The test needs more subjects than parameters.
+    """
+    (subjects, _), dim = gains.shape, len(whiten)
+    scores = gains @ slope @ whiten
+    seen, directions = np.linalg.eigh(scores.T @ scores)
+    along = whiten @ directions
+    bends = np.einsum("sij,ik,jk->sk", (gains @ curvature).reshape(subjects, dim, dim), along, along)
+    return directions[:, (seen < UNSEEN) & (abs(bends).sum(axis=0) > 1.5) & (subjects >= dim + 4)]

@@ -1,5 +1,6 @@
 """The result of a fit."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,10 @@ import pandas as pd
 from ..errors import listed
 from ..likelihood import Marginal
 from ..likelihood.results import plus_minus, warning_lines
+from .correlations import PartialCorrelations
+from .newton import SE_ERROR_WANTED, Search
+
+FIXED, ON_THE_BOUNDARY = "fixed", "on the boundary"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,4 +83,29 @@ class Fit:
         return "\n".join(lines + warning_lines(self.warnings))
 
 
-FIXED, ON_THE_BOUNDARY = "fixed", "on the boundary"
+def report(search: Search, partial: PartialCorrelations, loglik: Marginal, cost: int, seed: int) -> Fit:
+    """Carry the end of a search back to the natural scale."""
+    population, local, coordinates = search.population, search.quadratic, search.coordinates
+    names = pd.Index(population.names)
+    notes = pd.Series(FIXED, names)
+    notes.iloc[list(search.free)] = ""
+    notes.iloc[sorted(search.pinned)] = ON_THE_BOUNDARY
+    notes.iloc[sorted(search.idle & set(search.free))] = "has no effect here"
+    se, mc_se, covariance = pd.Series(np.nan, names), pd.Series(np.nan, names), pd.DataFrame()
+    warnings = [f"The fit has not converged: {search.problem}."] if search.problem else []
+    active = names[list(coordinates.free)]
+    if local is None:
+        notes[active] = "not at a maximum"
+    else:
+        notes[active[local.flat]], known = "not determined", active[~local.flat]
+        slopes = (partial.jacobian(search.theta, list(coordinates.free)) * coordinates.slopes(search.theta))[~local.flat]
+        covariance = pd.DataFrame(slopes @ local.root @ (slopes @ local.root).T, known, known)
+        se[known] = np.sqrt(np.diag(covariance))
+        mc_se[known] = np.sqrt(np.diag(slopes @ local.step_covariance @ slopes.T).clip(0))
+        if (rough := (local.se_error > 1.5 * SE_ERROR_WANTED) & ~local.flat).any():
+            warnings.append(f"The standard errors of {listed(active[rough])} have Monte Carlo errors of up to {local.se_error[rough].max():.0%}.")
+
+    estimates = pd.Series(partial.to_theta(search.theta), names)
+    shown = [each.estimated or each.value != estimates[name] for name, each in population.parameters.items()]
+    converged = search.problem is None and math.isfinite(loglik.value)
+    return Fit(estimates[shown], se[shown], mc_se[shown], notes[shown], covariance, loglik, converged, warnings + loglik.warnings, cost, seed)

@@ -40,15 +40,20 @@ class Objective:
     seed: int
     purpose: str
     meter: Meter
+    to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray  # from the vector that callers work with
     _draws: Iterator[int] = field(default_factory=itertools.count)
 
     def fresh_keys(self) -> np.ndarray:
         return self.nesting.keys(self.seed, f"{self.purpose} {next(self._draws)}")
 
+    def admits(self, theta: np.ndarray) -> bool:
+        return self.nesting.study.model.population.admits(self.to_theta(theta))
+
     def value(self, theta: np.ndarray) -> tuple[float, float]:
         """The log-likelihood and its standard error; -inf for a θ that the model cannot have."""
-        if not self.nesting.study.model.population.admits(theta):
+        if not self.admits(theta):
             return -math.inf, 0.0
+        theta = self.to_theta(theta)
         outcomes = self.nesting.integrate(self.nesting.place(self.plan, theta[None]), theta[None], self.fresh_keys())
         tally = Tally(self.nesting.study, outcomes, self.nesting.dim)
         self.meter.add(tally.cost)
@@ -63,8 +68,8 @@ class Survey:
     """
 
     def __init__(self, objective: Objective, thetas: np.ndarray) -> None:
-        self.objective, self.thetas = objective, thetas
-        self.groups = objective.nesting.place(objective.plan, thetas)
+        self.objective, self.thetas = objective, objective.to_theta(thetas)
+        self.groups = objective.nesting.place(objective.plan, self.thetas)
         ids = [str(name) for name in objective.nesting.study.ids]
         self._rank = np.argsort(np.argsort(ids))  # sums run in this order, whatever the file's
         self._logs = np.full((len(ids), len(thetas), MOST_REPLICATES), -np.inf)
@@ -98,12 +103,13 @@ class Survey:
     def is_exact(self) -> bool:
         return bool((self._replicates == 1).all())
 
-    def gains(self) -> np.ndarray:
+    def gains_by_subject(self) -> np.ndarray:
         """The log-likelihood at each θ less that at the first; -inf where either likelihood is zero."""
         totals = log_sum(self._logs, axis=2)
-        if not np.isfinite(totals[:, 0]).all():
-            return np.full(len(self.thetas), -np.inf)
-        return (totals - totals[:, :1]).sum(axis=0)
+        return totals - totals[:, :1] if np.isfinite(totals[:, 0]).all() else np.full(totals.shape, -np.inf)
+
+    def gains(self) -> np.ndarray:
+        return self.gains_by_subject().sum(axis=0)
 
     def variance(self) -> float:
         """Of the log-likelihood itself. Half of it is the bias of a logarithm, which varies with θ too."""

@@ -89,6 +89,10 @@ class StepTrial:
         blame = self._blame()
         return np.where(blame >= 0.5 * math.fsum(blame) / max(np.count_nonzero(blame), 1), 2, 1)
 
+    def is_mostly_noise(self) -> bool:
+        """Whether more nodes would lower the bound more surely than a shorter step."""
+        return (1 + self.caution) * root_sum_squares(self.bias()[1]) > 0.6 * self.bound()
+
     def extrapolate_to(self, limit: float) -> bool:
         """Set `multiple` to steps whose bound is within `limit`, if they are near enough to h to be trusted."""
         self.multiple[:] = 1

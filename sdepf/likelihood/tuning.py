@@ -26,6 +26,7 @@ from .step_bias import StepTrial, refuse_if_stiff, root_sum_squares
 
 ONE_NODE = AdaptiveGaussHermite(1)  # exact when there is nothing to integrate
 AIM = 0.7  # of the tolerance, so that the standard error seldom comes out above it
+MOST_TRIAL_NODES = 2048
 REPLICATES = 64  # of the filter, where there are no effects
 FEWEST_SUBSTEPS = 4  # the trial of the step also runs at twice and four times the length
 KALMAN_STEP_BIAS = 5e-4  # allowed to Kalman() on a linear model, for which it stands in for the exact answer
@@ -190,9 +191,12 @@ class Tuner:
                     refuse_if_stiff(nesting, k, self.plan[k].inner, self.theta)
                 return  # the likelihood is zero, and the estimate will say where
             if self.tunes_step and not trial.extrapolate_to(self.bias_limit):
-                losses.append(trial.lost_share[subjects] * ~dead)
-                self._check_losses(losses)
-                self._shorten_steps(trial.to_blame())
+                if trial.is_mostly_noise() and max(map(self._runs, self.subjects)) < MOST_TRIAL_NODES:
+                    self._add_nodes(trial.to_blame()[subjects] ** 2)
+                else:
+                    losses.append(trial.lost_share[subjects] * ~dead)
+                    self._check_losses(losses)
+                    self._shorten_steps(trial.to_blame())
                 continue
             variance = trial.covariance[subjects, 0, 0] * (1 + 3 * trial.collapsed[subjects])
             if not (self.tunes_nodes and self._enlarge_trial(variance)):
@@ -203,7 +207,7 @@ class Tuner:
             self.step_trial = trial
             self._shorten_steps(1 / trial.multiple)
         if self.tunes_nodes:
-            self._raise_effort(variance, "nodes", at_least=0.5)
+            self._raise_effort(variance, "nodes", at_least=1 / 8)
 
     def _shorten_steps(self, factors: np.ndarray) -> None:
         """`factors` is by subject of the study."""
@@ -218,9 +222,12 @@ class Tuner:
         if factors.max() <= 32:
             return False
         self._check_cost(self.costs() * np.maximum(factors, 1) ** 0.6, "nodes")
-        for k, factor in zip(self.subjects, factors, strict=True):
-            self.plan[k] = self.plan[k]._replace(outer=self._rule(self._runs(k) * (16 if factor > 128 else 4 if factor > 8 else 1)))
+        self._add_nodes(np.select([factors > 128, factors > 8], [16, 4], 1))
         return True
+
+    def _add_nodes(self, factors: np.ndarray) -> None:
+        for k, factor in zip(self.subjects, factors, strict=True):
+            self.plan[k] = self.plan[k]._replace(outer=self._rule(self._runs(k) * factor))
 
     def _check_losses(self, losses: list[np.ndarray]) -> None:
         if len(losses) > 4 and losses[-1].sum() > max(self.bias_limit, 0.5 * losses[-4].sum()):

@@ -95,6 +95,7 @@ class Population:
         self.correlations: dict[str, tuple[int, int]] = {}
         for block in correlated:
             self._add_block(block)
+        self.blocks = [tuple(block) for block in correlated]
         self.names = tuple(self.parameters)
         self.vector(None)
 
