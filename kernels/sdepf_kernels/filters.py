@@ -131,7 +131,7 @@ def run_filters(
             if work.stop[0]:
                 return
             slot, ancestors = reached, history[position if tracing else 0]
-            for i in range(cells.size):
+            for i in range(cells.size if tracing else 0):
                 ancestors[i] = i
             if schedule.kind[schedule.first[subject] + position] != OBSERVE:
                 continue

@@ -2,7 +2,7 @@
 
 Work is done on a *tile*: up to `LANES` independent particles side by side, small enough for the
 first-level cache. Its rows are the states, the parameters, the log-density of the last observation,
-and scratch. Every lane has its own parameters, so one vector loop can span several filters. Rows lie
+constants derived from the parameters, and scratch. Every lane has its own parameters, so one vector loop can span several filters. Rows lie
 a constant `STRIDE` apart, which lets the compiler see that they do not overlap.
 
 A guided program also has a *guide*: a *slot* of rows, `GUIDE_LANES` wide, for every step and every

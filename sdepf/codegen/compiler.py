@@ -15,6 +15,7 @@ from sdepf_kernels import jit
 from sdepf_kernels.layout import GUIDE_LANES, LANES, Functions, Program
 
 from .equations import Equations
+from .hoisting import with_constants
 from .source import Rows, write_function
 from .symbols import noise_in
 
@@ -61,10 +62,12 @@ class CompiledProgram:
 
 def compile_program(equations: Equations, dosed: bool) -> CompiledProgram:
     """Lay `equations` out on a tile. Unless the data are `dosed`, the dose functions are left empty."""
-    rows = Rows(equations.states, equations.parameters, GUIDE_LANES if equations.guide_rows else LANES)
+    all_events = [events if dosed else events._replace(dose={}) for events in (equations.particle, *equations.guiding)]
+    all_events, constants = with_constants(all_events, equations.parameters + 1)  # after the density's row
+    lanes = GUIDE_LANES if equations.guide_rows else LANES
+    rows = Rows(equations.states, equations.parameters, equations.states + equations.parameters + 1 + constants, lanes)
     functions, scratch = [], 0
-    for events in (equations.particle, *equations.guiding):
-        events = events if dosed else events._replace(dose={})
+    for events in all_events:
         sources, kept = zip(*(write_function(each, rows, hoist=each is events.step) for each in events), strict=True)
         functions.append((list(sources), [len(noise_in(list(each.values()))) for each in (events.start, events.step)]))
         scratch = max(scratch, *kept)

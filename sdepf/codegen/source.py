@@ -10,8 +10,9 @@ from typing import NamedTuple
 from sdepf_kernels import layout
 
 from ..errors import TooLarge
-from ..model.expression import ONE, Expr, build, in_order
+from ..model.expression import Expr, in_order
 from .equations import Assignments
+from .hoisting import PARAMETER, PATH, variation
 
 MAX_OPERATIONS = 20_000  # in one function; compiling this many takes minutes
 
@@ -46,43 +47,14 @@ _CODE = {
     **{f"arc{op}": f"math.a{op}({{}})" for op in ("sin", "tan", "sinh")},
 }
 
-# What an expression varies with decides where it is computed.
-_PATH, _PARAMETER, _TIME = 1, 2, 4
-_VARIES = {"state": _PATH, "noise": _PATH, "guide": _PATH, "parameter": _PARAMETER, "time": _TIME, "last": _TIME, "anchor": _TIME}
-
-
-def _variation(nodes: list[Expr]) -> dict[Expr, int]:
-    varies: dict[Expr, int] = {}
-    for node in nodes:
-        varies[node] = _VARIES.get(node.op, 0)
-        for arg in node.args:
-            varies[node] |= varies[arg]
-    return varies
-
-
-def _with_reciprocals(roots: list[Expr]) -> list[Expr]:
-    """Multiply by a reciprocal wherever that takes a division out of the particle loop."""
-    nodes = in_order(roots)
-    varies, new = _variation(nodes), {node: node for node in nodes}
-    for node in nodes:
-        args = [new[arg] for arg in node.args]
-        if node.op == "divide" and varies[node] & _PATH and varies[node.args[1]] in (0, _PARAMETER, _TIME):
-            new[node] = args[0] * (ONE / args[1])
-        elif args:
-            new[node] = build(node.op, *args)
-    return [new[root] for root in roots]
-
 
 class Rows(NamedTuple):
     """The sizes that fix where a symbol lies."""
 
     states: int
     parameters: int
+    scratch: int  # the first free row
     lanes: int
-
-    @property
-    def scratch(self) -> int:
-        return self.states + self.parameters + 1
 
 
 def _cell(row: int) -> str:
@@ -116,17 +88,16 @@ def write_function(assignments: Assignments, rows: Rows, hoist: bool) -> tuple[s
     """Source that carries out the assignments in every lane, and how many scratch rows it uses.
 
     What is the same in all lanes is computed before the loop. With `hoist`, what varies only with the
-    parameters is computed once per gap between records, and kept in scratch rows.
+    parameters, the covariates and the step's length is computed once per gap between records, and kept in scratch rows.
     """
-    stored = zip(assignments, _with_reciprocals(list(assignments.values())), strict=True)
-    outputs = {target: root for target, root in stored if root is not target}
+    outputs = {target: root for target, root in assignments.items() if root is not target}
     nodes = in_order(outputs.values())
     if len(nodes) > MAX_OPERATIONS:
         raise TooLarge(
             f"One step of this method takes {len(nodes):,} operations for this model; the limit is {MAX_OPERATIONS:,}. "
             "Use fewer states, or Bootstrap with sde.outer.MonteCarlo, which carry no covariance matrix."
         )
-    varies, name = _variation(nodes), {node: f"v{k}" for k, node in enumerate(nodes)}
+    varies, name = variation(nodes), {node: f"v{k}" for k, node in enumerate(nodes)}
 
     def assign(node: Expr) -> str:
         code = _CODE[node.op].format(*(name[arg] for arg in node.args)) if node.args else _leaf(node, rows)
@@ -135,13 +106,13 @@ def write_function(assignments: Assignments, rows: Rows, hoist: bool) -> tuple[s
     def loop(lines: list[str]) -> list[str]:
         return [f"for i in range(min(lanes, {rows.lanes})):", *(f"    {line}" for line in lines or ["pass"])]
 
-    by_lane = [node for node in nodes if varies[node] & (_PATH | _PARAMETER)]
-    hoisted = {node for node in by_lane if hoist and node.args and varies[node] == _PARAMETER}
+    by_lane = [node for node in nodes if varies[node] & (PATH | PARAMETER)]
+    hoisted = {node for node in by_lane if hoist and node.args and varies[node] == PARAMETER}
     body = [node for node in by_lane if node not in hoisted]
     read = {arg for node in body for arg in node.args} | set(outputs.values())
     kept = {node: rows.scratch + k for k, node in enumerate(n for n in by_lane if n in hoisted and n in read)}
 
-    lines = [assign(node) for node in nodes if not varies[node] & (_PATH | _PARAMETER)]
+    lines = [assign(node) for node in nodes if not varies[node] & (PATH | PARAMETER)]
     if kept:
         once = [assign(node) for node in in_order(kept) if varies[node]]
         once += [f"{_cell(row)} = {name[node]}" for node, row in kept.items()]
