@@ -136,3 +136,27 @@ def exact(name, field):
 def exact_by_subject(name):
     """At the starting values of the models above."""
     return pd.Series(EXACT[name]["at"][0]["by_subject"])
+
+
+def table(time, dv, id=1, **columns):
+    return sde.read_data(pd.DataFrame({"ID": id, "TIME": time, "DV": dv, **columns}))
+
+
+def workload(name, copies=1):
+    """The simulated subject of `logistic` or `pk`, repeated under several IDs."""
+    one = pd.read_csv(DATA / f"{name}.csv")
+    return table(np.tile(one["TIME"], copies), np.tile(one["DV"], copies), np.repeat(np.arange(copies), len(one)))
+
+
+def design_like(data, subjects):
+    """This many subjects, with the times and doses of those in `data` in turn."""
+    rows = data.records.fillna({"AMT": 0})
+    parts = [part for _, part in rows.groupby("subject")]
+    frame = pd.concat(parts[k % len(parts)].assign(ID=k) for k in range(subjects))
+    return frame[["ID", "TIME", "DV", "AMT"]].reset_index(drop=True)
+
+
+def simulated_like(model, data, subjects, seed):
+    frame = design_like(data, subjects)
+    frame.loc[frame["AMT"] == 0, "DV"] = sde.simulate(model, sde.read_data(frame), seed=seed)["DV"].to_numpy()
+    return sde.read_data(frame)

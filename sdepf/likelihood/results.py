@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..errors import listed
 from ..inner import Kalman
+from ..outer.integral import widened
 from ..study import Study
 from .nesting import Outcome, Plan
 from .step_bias import StepTrial, root_sum_squares
@@ -110,7 +111,7 @@ class Tally:
 
     def __init__(self, study: Study, outcomes: Iterable[Outcome], dim: int) -> None:
         self.study, count = study, len(study.ids)
-        self.value, self.se, self.ess, self.lost_share = np.zeros((4, count))
+        self.value, self.se, self.ess, self.lost_share, se_doubt = np.zeros((5, count))
         self.nodes, self.lost, self.cost, self.failed_at = np.zeros((4, count), np.int64)
         self.collapsed, self.z = np.zeros(count, bool), np.zeros((count, dim))
         for outcome in outcomes:
@@ -118,8 +119,10 @@ class Tally:
             self.value[at], self.se[at], self.ess[at], self.z[at] = terms.value, terms.se, terms.ess, terms.mean_z
             self.nodes[at], self.collapsed[at], self.cost[at] = terms.weights[0].size, terms.collapsed, outcome.cost
             self.lost[at], self.lost_share[at], self.failed_at[at] = outcome.lost, outcome.lost_share, outcome.failed_at
+            se_doubt[at] = terms.se_doubt
         unobserved = np.diff(study.first) == 1
-        self.value[unobserved], self.se[unobserved], self.z[unobserved] = 0, 0, 0
+        self.value[unobserved], self.se[unobserved], self.z[unobserved], se_doubt[unobserved] = 0, 0, 0, 0
+        self.se = widened(self.se, se_doubt)
 
     @property
     def total(self) -> tuple[float, float]:

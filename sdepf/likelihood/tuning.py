@@ -81,7 +81,7 @@ class Tuner:
         self.plan = {k: setting._replace(outer=self._final_rule(k)) for k, setting in self.plan.items()}
         if self.tunes_particles:
             variance = [self._particle_variance[k] / (self._particles(k) * self._runs(k)) for k in self.subjects]
-            self._raise_effort(np.array(variance), "particles")
+            self._size_particles(np.array(variance))
         return self
 
     def copy(self) -> "Tuner":
@@ -116,7 +116,7 @@ class Tuner:
     def _rule(self, nodes: float) -> Sobol:
         """The total's standard error pools the subjects' scrambles, so a few subjects need more each."""
         scrambles = 64 if len(self.subjects) < 4 else 32 if len(self.subjects) < 8 else 16
-        return Sobol(int(max(nodes, 2 * scrambles, 64)), scrambles)
+        return Sobol(int(max(nodes, 4 * scrambles)), scrambles)
 
     def _final_rule(self, k: int) -> OuterRule:
         if self.nesting.dim:
@@ -147,24 +147,29 @@ class Tuner:
         cost = self.costs()
         return np.sqrt(variance / cost) * math.fsum(np.sqrt(variance * cost)) / (AIM * self.tolerance) ** 2
 
-    def _raise_effort(self, variance: np.ndarray, level: str, at_least: Any = 1) -> None:
-        """Given each subject's variance under the plan, add the nodes or particles that the tolerance needs."""
-        factors = self._factors(variance)
-        if level == "nodes":  # the particles' part of the variance falls as 1 / n, and Sobol's own faster
-            by_particles = [self._particle_variance.get(k, math.inf) / (self._particles(k) * self._runs(k)) for k in self.subjects]
-            share = np.minimum(by_particles, variance) / np.maximum(variance, 1e-300)
-            share = np.where([isinstance(self.plan[k].inner, Kalman) for k in self.subjects], 0, share)
-            factors = share * factors + ((1 - share) * factors) ** (1 / (1 + 1.6 / max(self.nesting.dim, 1.5)))
-        factors = np.maximum(factors, at_least)
-        now = np.array([self._runs(k) if level == "nodes" else self._particles(k) for k in self.subjects])
-        wanted = _rounded_up(now * factors)
-        self._check_cost(self.costs() * wanted / now, level, wanted > min(MAX_NODES, MAX_PARTICLES))
-        for k, count in zip(self.subjects, wanted, strict=True):
-            inner, outer = self.plan[k]
-            if level == "nodes":
-                self.plan[k] = Setting(inner, self._rule(count))
-            elif count > inner.particles:
-                self.plan[k] = Setting(inner.using(particles=int(count)), outer)
+    def _size_particles(self, variance: np.ndarray, at_least: Any = 1) -> None:
+        """Given each subject's variance under the plan, add the particles that the tolerance needs."""
+        now = np.array([self._particles(k) for k in self.subjects])
+        wanted = _rounded_up(now * np.maximum(self._factors(variance), at_least))
+        self._check_cost(self.costs() * wanted / now, "particles", wanted > MAX_PARTICLES)
+        for k, count in zip(self.subjects, wanted.tolist(), strict=True):
+            if count > self._particles(k):
+                self.plan[k] = self.plan[k]._replace(inner=self.plan[k].inner.using(particles=int(count)))
+
+    def _size_nodes(self, variance: np.ndarray, at_least: Any) -> None:
+        """The same with nodes. The particles' part of the variance falls as 1 / n, and Sobol's own faster."""
+        nodes, particles = (np.array([count(k) for k in self.subjects]) for count in (self._runs, self._particles))
+        unknown = [math.inf if isinstance(self.plan[k].inner, ParticleFilter) else 0 for k in self.subjects]
+        by_particles = np.array([self._particle_variance.get(k, default) for k, default in zip(self.subjects, unknown, strict=True)])
+        factors, share = self._factors(variance), np.minimum(by_particles / (particles * nodes), variance) / np.maximum(variance, 1e-300)
+        for_particles, for_sobol = share * factors, ((1 - share) * factors) ** (1 / (1 + 1.6 / max(self.nesting.dim, 1.5)))
+        # Each node pays for a guide, so where particles are what limits, more of them per node is cheaper.
+        more = 2 ** np.floor(np.log2(np.clip(2 * for_particles / np.maximum(for_sobol, 1), 1, 8 if self.tunes_filter else 1)))
+        wanted = _rounded_up(nodes * np.maximum(for_particles / more + for_sobol, at_least))
+        self._check_cost(self.costs() * more * wanted / nodes, "nodes", wanted > MAX_NODES)
+        for k, count, factor in zip(self.subjects, wanted, more.tolist(), strict=True):
+            inner = self.plan[k].inner
+            self.plan[k] = Setting(inner.using(particles=int(inner.particles * factor)) if factor > 1 else inner, self._rule(count))
 
     def _check_cost(self, costs: np.ndarray, level: str, too_large: Any = False) -> None:
         if costs.sum() > self.cost_limit or self.spent > self.cost_limit or np.any(too_large):
@@ -207,7 +212,7 @@ class Tuner:
             self.step_trial = trial
             self._shorten_steps(1 / trial.multiple)
         if self.tunes_nodes:
-            self._raise_effort(variance, "nodes", at_least=1 / 8)
+            self._size_nodes(variance, at_least=1 / 8)
 
     def _shorten_steps(self, factors: np.ndarray) -> None:
         """`factors` is by subject of the study."""
@@ -245,5 +250,5 @@ class Tuner:
         can_help &= bool((se > 0).any())
         if not can_help or not np.isfinite(se).all() or (root_sum_squares(se) <= self.tolerance and not collapsed.any()):
             return False
-        self._raise_effort(se**2, "nodes" if self.tunes_nodes else "particles", at_least=np.where(collapsed, 4, 1))
+        (self._size_nodes if self.tunes_nodes else self._size_particles)(se**2, at_least=np.where(collapsed, 4, 1))
         return True

@@ -1,5 +1,6 @@
 """Applying a rule at a placement, and reading the value and its error from the terms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,16 +43,22 @@ class Terms:
         """Replicates are unbiased for the integral, not for its logarithm, so average before the log."""
         return log_mean(self.by_replicate[:, 0], axis=1)
 
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        """(integrand, part): by the delta method. Fixed nodes are independent, so each is a part of its own."""
+        replicates = self.weights.shape[1]
+        parts = self.weights.sum(axis=2, keepdims=True) if self.random_nodes else self.weights
+        return replicates * parts.var(axis=1, ddof=min(replicates - 1, 1))
+
     @property
     def se(self) -> np.ndarray:
-        """The Monte Carlo error of `value`, by the delta method."""
-        replicates = self.weights.shape[1]
-        if replicates == 1:
-            return np.zeros(len(self.logs))
-        # Fixed nodes are independent of one another, so each adds its own degrees of freedom.
-        parts = self.weights.sum(axis=2, keepdims=True) if self.random_nodes else self.weights
-        se = np.sqrt(replicates * parts.var(axis=1, ddof=1).sum(axis=1))
-        return np.where(self.value > -np.inf, se, np.inf)
+        """The Monte Carlo error of `value`."""
+        return np.where((self.value > -np.inf) | (self.weights.shape[1] == 1), np.sqrt(self._variances.sum(axis=1)), np.inf)
+
+    @property
+    def se_doubt(self) -> np.ndarray:
+        """The sum of each part's squared variance over its degrees of freedom: see `widened`."""
+        return (self._variances**2).sum(axis=1) / max(self.weights.shape[1] - 1, 1)
 
     @property
     def ess(self) -> np.ndarray:
@@ -65,6 +72,16 @@ class Terms:
     @property
     def mean_z(self) -> np.ndarray:
         return np.einsum("irn,irnd->id", self.weights, self.z)
+
+
+def widened(se: np.ndarray, se_doubt: np.ndarray) -> np.ndarray:
+    """Standard errors, raised a little so that two of them cover 95% for their total.
+
+    A standard error from few skewed replicates tends to be small just when the value is off. The factor is
+    ``1 + 0.6 / sqrt(dof)``, with Satterthwaite's degrees of freedom; Student's t alone falls short.
+    """
+    variance = math.fsum(se[np.isfinite(se)] ** 2)
+    return se * (1 + 0.6 * math.sqrt(math.fsum(se_doubt)) / variance) if variance > 1e-150 else se
 
 
 def effective_size(weights: np.ndarray) -> np.ndarray:

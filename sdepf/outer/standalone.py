@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..streams import named_keys, settle_seed
-from .integral import apply_rule
+from .integral import apply_rule, widened
 from .modes import CLOSELY, find_modes
 from .placement import Placement
 from .rules import OuterRule, check_rule
@@ -85,4 +85,4 @@ def integrate(
         warnings.append("A few nodes carry the integral, so its value and error are unreliable. Use more, or sde.outer.Sobol.")
     if terms.value[0] == -np.inf:
         warnings.append("The function is 0 at every node.")
-    return Integral(float(terms.value[0]), float(terms.se[0]), float(terms.ess[0]), seed, warnings)
+    return Integral(float(terms.value[0]), float(widened(terms.se, terms.se_doubt)[0]), float(terms.ess[0]), seed, warnings)
