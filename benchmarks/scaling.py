@@ -24,7 +24,7 @@ def in_new_process(function, *arguments):
 
 
 def design(subjects, observations):
-    times, ids = np.tile(np.arange(1.0, observations + 1), subjects), np.repeat(np.arange(subjects), observations)
+    times, ids = (np.tile(np.arange(1.0, observations + 1), subjects), np.repeat(np.arange(subjects), observations))
     return models.table(times, np.nan, ids)
 
 
@@ -71,12 +71,19 @@ def compiling(name, *settings):
 
 def main():
     for inner in (Bootstrap(32, 0.1), Guided(2, 0.1)):
-        for sizes in ([(100, 12), (1000, 12), (10_000, 12)], [(16, 50), (16, 500), (16, 5000)]):
+        for sizes in ([(1000, 12), (3000, 12), (10_000, 12)], [(16, 500), (16, 1500), (16, 5000)]):
             results = [in_new_process(at_size, inner, *size) for size in sizes]
             for (subjects, observations), (each, memory) in zip(sizes, results, strict=True):
-                print(f"{type(inner).__name__:9} {subjects:6} subjects x {observations:4}: {each / results[1][0]:.2f} x the middle size's time per observation, {memory:.0f} MB")
+                print(
+                    f"{type(inner).__name__:9} {subjects:6} subjects x {observations:4}: "
+                    f"{each / results[1][0]:.2f} x the middle size's time per observation, {memory:.0f} MB"
+                )
 
-    with tempfile.TemporaryDirectory() as kernels, tempfile.TemporaryDirectory() as new, tempfile.TemporaryDirectory() as newer:
+    with (
+        tempfile.TemporaryDirectory() as kernels,
+        tempfile.TemporaryDirectory() as new,
+        tempfile.TemporaryDirectory() as newer,
+    ):
         named = Bootstrap(32, 1.0, "heun"), sde.outer.Sobol(128)
         os.environ["NUMBA_CACHE_DIR"], os.environ["SDEPF_CACHE_DIR"] = kernels, new
         print("First use ever:          ", in_new_process(compiling, "soybean_gompertz", *named))

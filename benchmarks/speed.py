@@ -63,11 +63,16 @@ def workload(name, yardstick, peers):
     one, two = (per_step(sde.Likelihood(make(), data, Bootstrap(1024, 0.05), threads=threads)) for threads in (1, 2))
     small = per_step(sde.Likelihood(make(**EFFECTS[name]), data, Bootstrap(32, 0.05), sde.outer.Sobol(128), threads=1))
     print(f"\n{name}: the yardstick takes {ns:.2f} ns per particle-step")
-    print(f"  Bootstrap, 1,024 particles     {one:6.2f} ns  {one / ns:5.2f} x yardstick; two threads {one / two:.2f} x as fast")
+    print(
+        f"  Bootstrap, 1,024 particles     {one:6.2f} ns  {one / ns:5.2f} x yardstick; two threads "
+        f"{one / two:.2f} x as fast"
+    )
     print(f"  Bootstrap, 128 nodes of 32     {small:6.2f} ns  {small / ns:5.2f} x yardstick, pilot included")
     for peer, python in peers.items():
         theirs, mean, _ = on_one_core(python, HERE / "peers" / f"run_{peer}.py", name, path)
-        print(f"  {peer:30} {theirs:6.2f} ns  {theirs / ns:5.2f} x yardstick, {theirs / one:.1f} x sdepf; mean {mean:.2f}")
+        print(
+            f"  {peer:30} {theirs:6.2f} ns  {theirs / ns:5.2f} x yardstick, {theirs / one:.1f} x sdepf; mean {mean:.2f}"
+        )
 
     steps = sde.Likelihood(make(), models.workload(name), Bootstrap(1024, 0.05)).marginal(seed=0).by_subject.iloc[0]
     theirs = sd**2 * ns * 1e-9 * steps["cost"] / steps["nodes"]
@@ -75,7 +80,10 @@ def workload(name, yardstick, peers):
         seconds, results = timed(sde.Likelihood(make(), data, Guided(particles, 0.05), threads=1), repeats=16)
         values = np.concatenate([each.by_subject["value"] for each in results])
         ours, error = values.var(ddof=1) * seconds / len(data.subjects), values.std() / np.sqrt(len(values))
-        print(f"  Guided, {particles:3} particles: variance x time {theirs / ours:.0f} x lower; mean {values.mean():.4f} ± {error:.4f} (right: {RIGHT[name]})")
+        print(
+            f"  Guided, {particles:3} particles: variance x time {theirs / ours:.0f} x lower; mean "
+            f"{values.mean():.4f} ± {error:.4f} (right: {RIGHT[name]})"
+        )
     return ns
 
 
@@ -85,7 +93,10 @@ def effects_as_noise():
         states=["A", "C", "Z", "ka", "CL", "V"],
         drift=lambda x, p, t: {"A": -x.ka * x.A, "C": (x.ka * x.A - x.CL * np.exp(x.Z) * x.C) / x.V, "Z": -0.5 * x.Z},
         diffusion=lambda x, p, t: {"Z": 0.3},
-        initial=lambda p: {name: sde.LogNormal(np.log(value), EFFECTS["pk"][name]) for name, value in {"ka": 1.5, "CL": 2.8, "V": 32}.items()},
+        initial=lambda p: {
+            name: sde.LogNormal(np.log(value), EFFECTS["pk"][name])
+            for name, value in {"ka": 1.5, "CL": 2.8, "V": 32}.items()
+        },
         observe=lambda x, p, t: sde.Normal(x.C, 0.5),
     )
 
@@ -94,12 +105,17 @@ def population(ns):
     data = sde.datasets.theophylline()
     print(f"\npopulation, dt 0.05, one thread (right: {RIGHT['population']})")
     for label, lik in {
-        "a guide per node": sde.Likelihood(models.pk(0, **EFFECTS["pk"]), data, Guided(2, 0.05), sde.outer.Sobol(256), threads=1),
+        "a guide per node": sde.Likelihood(
+            models.pk(0, **EFFECTS["pk"]), data, Guided(2, 0.05), sde.outer.Sobol(256), threads=1
+        ),
         "a guide per subject": sde.Likelihood(effects_as_noise(), data, Guided(64, 0.05), threads=1),
     }.items():
         seconds, results = timed(lik, repeats=100)
         values = [each.value for each in results]
-        print(f"  {label:20} mean {np.mean(values):.3f}, SD {np.std(values, ddof=1):.3f}, in the time of {seconds * 1e9 / ns:.2g} yardstick steps")
+        print(
+            f"  {label:20} mean {np.mean(values):.3f}, SD {np.std(values, ddof=1):.3f}, in the time of "
+            f"{seconds * 1e9 / ns:.2g} yardstick steps"
+        )
 
 
 def main():

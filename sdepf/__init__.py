@@ -10,4 +10,35 @@ from .model import Dose, Effect, Exact, LogNormal, Model, Normal, fraction, posi
 from .outer.standalone import Integral, integrate
 from .simulation import simulate
 
-__all__ = ["Conditional", "Data", "DataError", "Diagnosis", "Dose", "VarianceStudy", "diagnose", "plot", "variance_study", "Effect", "Exact", "Fit", "Integral", "Likelihood", "LogNormal", "Marginal", "Model", "ModelError", "Normal", "ToleranceError", "datasets", "fit", "fraction", "inner", "integrate", "outer", "positive", "read_data", "real", "simulate"]
+__all__ = [
+    "Conditional",
+    "Data",
+    "DataError",
+    "Diagnosis",
+    "Dose",
+    "Effect",
+    "Exact",
+    "Fit",
+    "Integral",
+    "Likelihood",
+    "LogNormal",
+    "Marginal",
+    "Model",
+    "ModelError",
+    "Normal",
+    "ToleranceError",
+    "VarianceStudy",
+    "datasets",
+    "diagnose",
+    "fit",
+    "fraction",
+    "inner",
+    "integrate",
+    "outer",
+    "plot",
+    "positive",
+    "read_data",
+    "real",
+    "simulate",
+    "variance_study",
+]

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable
 from numbers import Real
+from typing import Any
 
 
 class ModelError(ValueError):
@@ -27,8 +28,10 @@ class ToleranceError(RuntimeError):
 
     def __str__(self) -> str:
         return (
-            f"The tolerance is out of reach for subject {self.subject}, at the level of the {self.level}: {self.cause}. "
-            "Otherwise loosen `tolerance`, raise `cost_limit`, or name `inner` and `outer` and check them with sde.diagnose."
+            f"The tolerance is out of reach for subject {self.subject}, at the level of the {self.level}: "
+            f"{self.cause}. "
+            "Otherwise loosen `tolerance`, raise `cost_limit`, or name `inner` and `outer` and check them "
+            "with sde.diagnose."
         )
 
 
@@ -46,12 +49,16 @@ def listed(items: Iterable[object], most: int = 20) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
+def count_of(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def is_number(value: object) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
 
 
-def whole_number(name: str, value: object, most: int, least: int = 1) -> int:
+def whole_number(name: str, value: Any, most: int, least: int = 1) -> int:
     """Check a count given as a setting; 1e4 is as good as 10000."""
-    if isinstance(value, Real) and math.isfinite(value) and least <= math.floor(value) == value <= most:
-        return math.floor(value)
+    if is_number(value) and least <= value == int(value) <= most:
+        return int(value)
     raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")

@@ -18,14 +18,26 @@ def ou_covariance(t, rate, s):
     return s**2 / (2 * rate) * (np.exp(-rate * abs(t[:, None] - t)) - np.exp(-rate * (t[:, None] + t)))
 
 
+def hessian(f, x):
+    steps = 1e-3 * np.eye(len(x))
+    return np.array(
+        [[(f(x + a + b) - f(x + a - b) - f(x - a + b) + f(x - a - b)) / 4e-6 for a in steps] for b in steps]
+    )
+
+
 def over_effects(log_f, dim, points=29):
     """log E f(z), z standard normal, by the trapezoid rule on a wide grid around the mode."""
 
     def log_joint(z):
         return log_f(z) + stats.norm.logpdf(z).sum(axis=-1)
 
-    top = optimize.minimize(lambda z: -log_joint(z[None])[0], np.zeros(dim))
-    root, axis = np.linalg.cholesky(top.hess_inv), np.linspace(-9, 9, points)
+    def minus(z):
+        return -log_joint(z[None])[0]
+
+    top = optimize.minimize(
+        minus, np.zeros(dim), method="Nelder-Mead", options={"initial_simplex": np.eye(dim + 1, dim)}
+    )
+    root, axis = np.linalg.cholesky(np.linalg.inv(hessian(minus, top.x))), np.linspace(-9, 9, points)
     grid = np.stack(np.meshgrid(*[axis] * dim), axis=-1).reshape(-1, dim)
     return logsumexp(log_joint(top.x + grid @ root.T)) + np.log(np.linalg.det(root) * (axis[1] - axis[0]) ** dim)
 
@@ -38,7 +50,9 @@ def soybean(t, y, r, K, x0, s, a, omega_r, omega_x0):
         rate = r * np.exp(omega_r * z[:, 0])
         decay = np.exp(-rate[:, None] * t)
         mean = np.log(x0) * decay + (np.log(K) - s**2 / (2 * rate[:, None])) * (1 - decay)
-        covariance = ou_covariance(t, rate, s) + omega_x0**2 * decay[:, :, None] * decay[:, None] + a**2 * np.eye(len(t))
+        covariance = (
+            ou_covariance(t, rate, s) + omega_x0**2 * decay[:, :, None] * decay[:, None] + a**2 * np.eye(len(t))
+        )
         return normal_log_density(np.log(y) - mean, covariance) - np.log(y).sum()
 
     return over_effects(log_f, 1, 61)

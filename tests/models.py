@@ -160,3 +160,20 @@ def simulated_like(model, data, subjects, seed):
     frame = design_like(data, subjects)
     frame.loc[frame["AMT"] == 0, "DV"] = sde.simulate(model, sde.read_data(frame), seed=seed)["DV"].to_numpy()
     return sde.read_data(frame)
+
+
+def ou(observe=lambda x, p, t: sde.Normal(x.X, p.a), **changes):
+    arguments = {
+        "states": ["X"],
+        "drift": lambda x, p, t: {"X": -p.k * x.X},
+        "diffusion": lambda x, p, t: {"X": p.s},
+        "observe": observe,
+        "parameters": _positive(k=1.0, s=1.0, a=0.3),
+    }
+    return sde.Model(**arguments | changes)
+
+
+def assert_close(result, truth, most_se, slack=0.0):
+    """Within four of its own standard errors, which must themselves be small."""
+    assert result.se < most_se
+    assert abs(result.value - truth) <= 4 * result.se + slack

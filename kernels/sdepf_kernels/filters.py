@@ -16,7 +16,7 @@ from .weights import normalise, systematic
 class FilterSettings(NamedTuple):
     particles: int
     resample_below: float
-    far_sighted: bool  # whether a guide looks beyond the next observation
+    sight: int  # how far a guide looks
 
 
 class FilterOutput(NamedTuple):
@@ -43,7 +43,8 @@ class FilterMemory(NamedTuple):
 
 def filter_memory(particles: int, positions: int) -> FilterMemory:
     history = np.zeros((positions, particles), np.uint32)
-    return FilterMemory(*np.zeros((3, particles)), np.zeros(particles, np.uint64), history[0].copy(), history)
+    log_weights, weights, spare = np.zeros((3, particles))
+    return FilterMemory(log_weights, weights, spare, np.zeros(particles, np.uint64), history[0].copy(), history)
 
 
 def tiles_needed(program: Program, filters: int, particles: int) -> int:
@@ -51,7 +52,9 @@ def tiles_needed(program: Program, filters: int, particles: int) -> int:
 
 
 @helper
-def _load(program: Program, parameters: Floats, keys: Integers, particles: int, work: Workspace, cells: Integers) -> tuple[int, int, int]:
+def _load(
+    program: Program, parameters: Floats, keys: Integers, particles: int, work: Workspace, cells: Integers
+) -> tuple[int, int, int]:
     """Deal the particles to lanes. Returns the number of tiles, their width, and the last one's width.
 
     All tiles share one guide, so in a guided program each filter has the same lanes in every tile.
@@ -117,9 +120,11 @@ def run_filters(
             set_anchor(program, schedule, nodes.subjects[first], nodes.typical[first], work)
         subject, cells = nodes.subjects[first], memory.cells[: (end - first) * particles]
         records = schedule.first[subject + 1] - schedule.first[subject]
-        tiles, width, last_width = _load(program, nodes.parameters[first:end], nodes.keys[first:end], particles, work, cells)
+        tiles, width, last_width = _load(
+            program, nodes.parameters[first:end], nodes.keys[first:end], particles, work, cells
+        )
         if program.guide_rows:
-            build_guide(program, schedule, subject, work, width, np.bool_(1), settings.far_sighted)
+            build_guide(program, schedule, subject, work, width, np.bool_(1), settings.sight)
         for i in range(cells.size):
             log_weights[i] = 0.0
 

@@ -8,7 +8,7 @@ Every lane then needs a single round from the anchor, which also makes its guide
 import numpy as np
 
 from .jit import Floats, helper
-from .layout import OBSERVE, TIME, VECTOR, Program, Schedule
+from .layout import ALL_OBSERVATIONS, NEXT_TIME, OBSERVE, TIME, VECTOR, Program, Schedule
 from .maths import INF
 from .tiles import Workspace, apply, reach
 
@@ -17,11 +17,12 @@ SETTLED = 0.1  # gain in the log-density of the reference path
 
 
 @helper
-def build_guide(program: Program, schedule: Schedule, subject: int, work: Workspace, lanes: int, final: bool, far_sighted: bool) -> None:
+def build_guide(
+    program: Program, schedule: Schedule, subject: int, work: Workspace, lanes: int, final: bool, sight: int
+) -> None:
     """One round for each lane of the first tile, whose parameters are loaded.
 
-    Unless it is `final`, each lane takes a shorter step from the anchor than the one before. Unless it is
-    `far_sighted`, the guide looks only as far as the next observation.
+    Unless it is `final`, each lane takes a shorter step from the anchor than the one before.
     """
     first, end = schedule.first[subject], schedule.first[subject + 1]
     zero, slot, damping = np.int64(0), np.int64(0), work.tiles[0, program.states - 1]
@@ -36,7 +37,7 @@ def build_guide(program: Program, schedule: Schedule, subject: int, work: Worksp
     for index in range(end - 1, first, -1):
         record, previous, steps = schedule.records[index], schedule.records[index - 1], schedule.steps[index]
         observed = schedule.kind[index] == OBSERVE
-        if index == end - 1 or (observed and moved and not far_sighted):
+        if index == end - 1 or (observed and sight < (ALL_OBSERVATIONS if moved else NEXT_TIME)):
             for row in range(program.path_rows, program.guide_rows):
                 for i in range(lanes):
                     work.guide[slot, row, i] = 0.0
@@ -71,7 +72,7 @@ def set_anchor(program: Program, schedule: Schedule, subject: int, typical: Floa
 
     reached = -INF
     for _ in range(MOST_ROUNDS):
-        build_guide(program, schedule, subject, work, np.int64(VECTOR), np.bool_(0), np.bool_(1))
+        build_guide(program, schedule, subject, work, np.int64(VECTOR), np.bool_(0), np.int64(ALL_OBSERVATIONS))
         best = 0
         for i in range(VECTOR):
             best = i if merit[i] > merit[best] else best

@@ -17,9 +17,9 @@ from numba.extending import intrinsic
 OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 
 # Numba's cache does not notice a changed callee, so every cache key includes all of the kernels.
-DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-).hexdigest()[:16]
+DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()[
+    :16
+]
 
 # function(tile, noise, record, guide, anchor, t, h, lanes, first, last)
 _DOUBLES, _SINGLES = types.CPointer(types.float64), types.CPointer(types.float32)

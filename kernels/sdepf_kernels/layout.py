@@ -2,8 +2,9 @@
 
 Work is done on a *tile*: up to `LANES` independent particles side by side, small enough for the
 first-level cache. Its rows are the states, the parameters, the log-density of the last observation,
-constants derived from the parameters, and scratch. Every lane has its own parameters, so one vector loop can span several filters. Rows lie
-a constant `STRIDE` apart, which lets the compiler see that they do not overlap.
+constants derived from the parameters, and scratch. Every lane has its own parameters, so one vector
+loop can span several filters. Rows lie a constant `STRIDE` apart, which lets the compiler see that
+they do not overlap.
 
 A guided program also has a *guide*: a *slot* of rows, `GUIDE_LANES` wide, for every step and every
 record of one subject. A function sees the slot before its own, followed by its own.
@@ -19,6 +20,7 @@ GUIDE_LANES = 64
 VECTOR = 8  # lanes in use are rounded up to this, to spare the loops their scalar tails
 
 START, OBSERVE, DOSE = range(3)  # what happens at a record; a change of covariates is an empty dose
+NEXT_OBSERVATION, NEXT_TIME, ALL_OBSERVATIONS = range(3)  # how far a guide looks
 TIME, VALUE, TARGET, COVARIATES = range(4)  # columns of a record; VALUE is DV or AMT
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .guide import build_guide, set_anchor
 from .jit import Floats, Integers, inline, kernel
-from .layout import GUIDE_LANES, LANES, OBSERVE, Nodes, Program, Schedule
+from .layout import ALL_OBSERVATIONS, GUIDE_LANES, LANES, OBSERVE, Nodes, Program, Schedule
 from .maths import INF
 from .noise import PARTICLE, assign_stream
 from .tiles import Workspace, padded, reach
@@ -43,7 +43,13 @@ def _take_up(ancestors: Integers, variants: int, first_row: int, particles: Inte
 
 @kernel
 def run_paths(
-    program: Program, schedule: Schedule, blocks: Integers, nodes: Nodes, lineage: Integers, work: Workspace, out: PathOutput
+    program: Program,
+    schedule: Schedule,
+    blocks: Integers,
+    nodes: Nodes,
+    lineage: Integers,
+    work: Workspace,
+    out: PathOutput,
 ) -> None:
     """Run each node's paths under each of its variants, a block of one subject's nodes at a time.
 
@@ -67,7 +73,7 @@ def run_paths(
                 assign_stream(streams, i, nodes.keys[node], path)
                 node, variant, path = _next_row(node, variant, path, variants, paths)
             if program.guide_rows:
-                build_guide(program, schedule, subject, work, padded(lanes), np.bool_(1), np.bool_(1))
+                build_guide(program, schedule, subject, work, padded(lanes), np.bool_(1), np.int64(ALL_OBSERVATIONS))
 
             total, failed_at, slot = out.log_density[begin:], out.failed_at[begin:], zero
             for position in range(schedule.first[subject + 1] - schedule.first[subject]):

@@ -51,15 +51,44 @@ def padded(lanes: int) -> int:
 
 @inline
 def apply(
-    address: int, work: Workspace, tile: int, half: int, slot: int, record: Floats, t: float, h: float, lanes: int, first: bool, last: bool
+    address: int,
+    work: Workspace,
+    tile: int,
+    half: int,
+    slot: int,
+    record: Floats,
+    t: float,
+    h: float,
+    lanes: int,
+    first: bool,
+    last: bool,
 ) -> None:
     """Call a generated function. `first` asks it to refresh what it keeps for a whole gap."""
-    call(address, work.tiles[tile], work.noise[half], record, work.guide[slot], work.anchor[slot], t, h, lanes, first, last)
+    call(
+        address,
+        work.tiles[tile],
+        work.noise[half],
+        record,
+        work.guide[slot],
+        work.anchor[slot],
+        t,
+        h,
+        lanes,
+        first,
+        last,
+    )
 
 
 @helper
 def reach(
-    functions: Functions, schedule: Schedule, subject: int, position: int, slot: int, work: Workspace, tile: int, lanes: int
+    functions: Functions,
+    schedule: Schedule,
+    subject: int,
+    position: int,
+    slot: int,
+    work: Workspace,
+    tile: int,
+    lanes: int,
 ) -> int:
     """Step a tile up to a subject's record and apply it. Returns the slot reached."""
     index = schedule.first[subject] + position
@@ -80,7 +109,19 @@ def reach(
                 draw_merged(generator, noise, k % 2, noises, schedule.merge, lanes)
             elif noises and k % 2 == 0:
                 draw(generator, noise[0], noise[1], noises, lanes)
-            apply(functions.step, work, tile, k % 2, slot + k, previous, previous[TIME] + k * h, h, lanes, k == 0, k == steps - 1)
+            apply(
+                functions.step,
+                work,
+                tile,
+                k % 2,
+                slot + k,
+                previous,
+                previous[TIME] + k * h,
+                h,
+                lanes,
+                k == 0,
+                k == steps - 1,
+            )
     event = functions.start if kind == START else functions.observe if kind == OBSERVE else functions.dose
     apply(event, work, tile, np.int64(0), slot + steps, record, record[TIME], 0.0, lanes, np.bool_(1), np.bool_(1))
     return slot + steps + 1

@@ -20,7 +20,7 @@ def _largest_after_losses(log_weights: Floats) -> tuple[float, int]:
         log_weights[i] = value = select(is_lost, -INF, log_weights[i])
         # A maximum of floats does not vectorise; one of integers in the same order does.
         bits = np.int64(bits64(value))
-        best = max(best, bits ^ SIZE_BITS if bits < 0 else bits)
+        best = max(best, int(bits ^ SIZE_BITS if bits < 0 else bits))
     return from_bits64(np.uint64(best ^ SIZE_BITS if best < 0 else best)), lost
 
 

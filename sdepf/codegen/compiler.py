@@ -56,8 +56,11 @@ class CompiledProgram:
 
     def load(self) -> Program:
         with _lock:
-            loaded = [Functions(*(_compiled(each).address for each in sources), *noises) for sources, noises in self.functions]
-        return Program(*(loaded * 3)[:3], *self.sizes)
+            loaded = [
+                Functions(*(_compiled(each).address for each in sources), *noises) for sources, noises in self.functions
+            ]
+        particle, scout, backward = loaded if len(loaded) > 1 else loaded * 3
+        return Program(particle, scout, backward, *self.sizes)
 
 
 def compile_program(equations: Equations, dosed: bool) -> CompiledProgram:
@@ -71,4 +74,6 @@ def compile_program(equations: Equations, dosed: bool) -> CompiledProgram:
         sources, kept = zip(*(write_function(each, rows, hoist=each is events.step) for each in events), strict=True)
         functions.append((list(sources), [len(noise_in(list(each.values()))) for each in (events.start, events.step)]))
         scratch = max(scratch, *kept)
-    return CompiledProgram(functions, (rows.states, rows.parameters, rows.scratch + scratch, equations.guide_rows, equations.path_rows))
+    return CompiledProgram(
+        functions, (rows.states, rows.parameters, rows.scratch + scratch, equations.guide_rows, equations.path_rows)
+    )

@@ -56,7 +56,11 @@ def transitions(model: Model, scheme: str) -> tuple[list[Expr], list[Expr], list
     if model.observes_exactly:  # only a step that is linear in its noise can be solved to hit a value
         mean, loading = linear_in_noise(step)
         shocks = loading @ np.array(noise_in(step), object)
-        step = step if scheme == "euler" else [where(LAST, m + s, new) for m, s, new in zip(mean, shocks, step, strict=True)]
+        step = (
+            step
+            if scheme == "euler"
+            else [where(LAST, m + s, new) for m, s, new in zip(mean, shocks, step, strict=True)]
+        )
     dose = list(x)
     for target, (state, bioavailability) in enumerate(model.doses.values()):
         dose[state] = dose[state] + where(call("equal", TARGET, target), bioavailability * VALUE, 0)
@@ -71,5 +75,6 @@ def unless_lost(model: Model, log_density: Expr) -> Expr:
 def particle_equations(model: Model, scheme: str) -> Equations:
     x = symbols("state", len(model.states))
     log_density = unless_lost(model, by_output(model, lambda each: each.log_density(VALUE)))
-    events = Events(*(assign(x, new) for new in transitions(model, scheme)), {DENSITY: log_density})
+    start, step, dose = (assign(x, new) for new in transitions(model, scheme))
+    events = Events(start, step, dose, {DENSITY: log_density})
     return Equations(len(x), len(model.population.declared), events)

@@ -20,7 +20,7 @@ import numpy as np
 
 from ..errors import ModelError
 from ..model import Distribution, Exact, Model, Normal
-from ..model.derivatives import jacobian
+from ..model.derivatives import finite_or_zero, jacobian
 from ..model.distributions import certain
 from ..model.expression import ONE, ZERO, Expr, call, expression, labels, substitute, where
 from ..model.tracing import flatten
@@ -66,7 +66,9 @@ class _Factor:
             # The pivot is at least 1, unless rounding has made P indefinite.
             pivot = 1 + call("maximum", q[j, j] - self.lower[j, :j] @ self.lower[j, :j], 0)
             self.inverse_diagonal.append(1 / call("sqrt", pivot))
-            self.lower[j + 1 :, j] = (q[j + 1 :, j] - self.lower[j + 1 :, :j] @ self.lower[j, :j]) * self.inverse_diagonal[j]
+            self.lower[j + 1 :, j] = (
+                q[j + 1 :, j] - self.lower[j + 1 :, :j] @ self.lower[j, :j]
+            ) * self.inverse_diagonal[j]
 
     def forward(self, y: np.ndarray) -> np.ndarray:
         """L⁻¹ y."""
@@ -98,14 +100,14 @@ class _Guiding:
         self.varying = np.array([bool(labels([each], "state")) for each in slopes.flat], bool).reshape(slopes.shape)
         self.varying &= bool(labels(flatten(model.diffusion), "state"))
         self.sizes = [len(self.x), noises, len(self.exact), int(self.varying.sum()), r, r * (r + 1) // 2]
-        self.before, self.now, self.anchor = self._slot("guide", 0), self._slot("guide", 1), self._slot("anchor", 1)
+        self.before, self.now, self.anchor = (self._slot("guide", 0), self._slot("guide", 1), self._slot("anchor", 1))
 
     def _slot(self, kind: str, which: int) -> _Slot:
         rows = _vector(symbols(kind, sum(self.sizes), which * sum(self.sizes)))
-        *parts, packed = np.split(rows, np.cumsum(self.sizes)[:-1])
+        x, noise, sharpness, loading, v, packed = np.split(rows, np.cumsum(self.sizes)[:-1])
         p = np.empty((len(self.random),) * 2, object)
         p[np.triu_indices(len(p))] = p.T[np.triu_indices(len(p))] = packed
-        return _Slot(*parts, p)
+        return _Slot(x, noise, sharpness, loading, v, p)
 
     def _steer(self, new: list[Expr], slot: _Slot, damping: Expr, z: Any) -> tuple[list[Expr], np.ndarray, _Factor]:
         """The states after a guided transition, its ε, and the factor of its Q.
@@ -136,7 +138,9 @@ class _Guiding:
     def _log_density(self, slot: _Slot) -> Expr:
         def log_density(output: Distribution) -> Expr:
             seen = self._seen(output, slot)
-            return where(seen.sd > 0 if output in self.exact else 1, seen.log_density(VALUE), certain(VALUE, seen.location))
+            return where(
+                seen.sd > 0 if output in self.exact else 1, seen.log_density(VALUE), certain(VALUE, seen.location)
+            )
 
         return by_output(self.model, log_density)
 
@@ -159,12 +163,15 @@ class _Guiding:
             observe=assign([DENSITY, self.total, self.factor], [unless_lost(self.model, log_weight), -twist, 1]),
         )
 
-    def _sharpness(self, new: list[Expr], otherwise: Any) -> list[Expr]:
+    def sharpness(self, new: list[Expr], otherwise: Any) -> list[Expr]:
         """The SD of each exact output after a transition; `otherwise` for one that its noise does not touch."""
         b = safe(linear_in_noise(new)[1])
         shocks = jacobian([each.location for each in self.exact], self.x) @ b
         variances = [expression(row @ row) for row in shocks]
-        return [other if each is ZERO else SHARPNESS * call("sqrt", each) for each, other in zip(variances, otherwise, strict=True)]
+        return [
+            other if each is ZERO else SHARPNESS * call("sqrt", each)
+            for each, other in zip(variances, otherwise, strict=True)
+        ]
 
     def scout(self) -> Events:
         """Follow the anchor's guide without noise, and write down the path."""
@@ -177,8 +184,8 @@ class _Guiding:
 
         def move(new: list[Expr], merit: Expr, sharpness: Any) -> Assignments:
             x, epsilon, _ = self._steer(new, self.anchor, self.factor, 0)
-            done = arrive(x, -0.5 * (epsilon @ epsilon), self._sharpness(new, sharpness))
-            noise = assign(self.now.noise[: len(epsilon)], safe(_vector(map(expression, epsilon))))
+            done = arrive(x, -0.5 * (epsilon @ epsilon), self.sharpness(new, sharpness))
+            noise = assign(self.now.noise[: len(epsilon)], [finite_or_zero(expression(each)) for each in epsilon])
             return done | noise | {self.total: merit + done[self.total]}
 
         def at_record(x: list[Expr], merit: Expr) -> Assignments:
@@ -211,7 +218,10 @@ class _Guiding:
         spreading = sum((gain[k] @ slope for k, slope in enumerate(b_slopes)), np.zeros(len(x), object))
 
         def curvature(output: Distribution, i: int, j: int) -> Any:
-            slopes = ((jacobian([argument], x)[0], weight) for argument, weight in self._seen(output, self.before).information())
+            slopes = (
+                (jacobian([argument], x)[0], weight)
+                for argument, weight in self._seen(output, self.before).information()
+            )
             return sum(slope[i] * slope[j] * weight for slope, weight in slopes)
 
         score = safe(at(jacobian([self._log_density(self.before)], x), point))[0]
@@ -220,7 +230,8 @@ class _Guiding:
             information[i, j] = by_output(self.model, functools.partial(curvature, i=min(i, j), j=max(i, j)))
         return Events(
             start={},
-            step=self.before.holding(a.T @ v_left + spreading * (0.5 * self.factor), a.T @ (p_left @ a)) | assign(self.now.loading, b[self.varying]),
+            step=self.before.holding(a.T @ v_left + spreading * (0.5 * self.factor), a.T @ (p_left @ a))
+            | assign(self.now.loading, b[self.varying]),
             dose=self.before.holding(v, p),
             observe=self.before.holding(v + score, p + safe(at(information, point))),
         )
@@ -228,7 +239,7 @@ class _Guiding:
 
 def guided_equations(model: Model, scheme: str) -> Equations:
     guiding = _Guiding(model, scheme)
-    if model.diffusion and any(each is ZERO for each in guiding._sharpness(guiding.step, [ZERO] * len(guiding.exact))):
+    if model.diffusion and any(each is ZERO for each in guiding.sharpness(guiding.step, [ZERO] * len(guiding.exact))):
         raise ModelError(
             f"sde.Exact observes a value that no noise moves within one {scheme} step, so no step can be aimed at it. "
             'Try scheme="heun", observe it with sde.Normal and a small SD, or use sde.inner.Kalman.'

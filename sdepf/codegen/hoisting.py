@@ -5,7 +5,15 @@ from .equations import Assignments, Events, assign
 from .symbols import symbols
 
 PATH, PARAMETER, TIME = 1, 2, 4
-_VARIES = {"state": PATH, "noise": PATH, "guide": PATH, "parameter": PARAMETER, "time": TIME, "last": TIME, "anchor": TIME}
+_VARIES = {
+    "state": PATH,
+    "noise": PATH,
+    "guide": PATH,
+    "parameter": PARAMETER,
+    "time": TIME,
+    "last": TIME,
+    "anchor": TIME,
+}
 
 
 def variation(nodes: list[Expr]) -> dict[Expr, int]:

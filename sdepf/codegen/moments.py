@@ -16,7 +16,7 @@ import numpy as np
 from ..model import Model
 from ..model.derivatives import jacobian
 from ..model.distributions import LOG_ROOT_TWO_PI, certain
-from ..model.expression import ONE, ZERO, Expr, in_order, labels, substitute, where
+from ..model.expression import ONE, PARTIAL, ZERO, Expr, labels, nodes_of, substitute, where
 from ..model.tracing import flatten
 from .equations import Assignments, Equations, Events, assign, by_output, transitions, unless_lost
 from .symbols import DENSITY, LAST, VALUE, all_finite, linear_in_noise, random_states, safe, symbols
@@ -24,13 +24,16 @@ from .symbols import DENSITY, LAST, VALUE, all_finite, linear_in_noise, random_s
 
 def _shifted_within_domain(model: Model, x: list[Any], shift: Any) -> list[Expr]:
     """x + shift, eased off smoothly past half the way to 0 if the model cannot cross 0."""
-    fragile = [node for node in in_order(flatten([model.drift, model.diffusion, model.outputs])) if node.op in ("log", "sqrt", "power")]
+    fragile = nodes_of(flatten([model.drift, model.diffusion, model.outputs]), *PARTIAL)
     far = [where(by * old < -0.5 * old * old, 1, 0) for old, by in zip(x, shift, strict=True)]
     beyond = {old: where(is_far, -old, old) for old, is_far in zip(x, far, strict=True)}
     may_cross = all_finite(substitute([node for node in fragile if labels([node], "state")], beyond))
     if model.observes_exactly:
         may_cross = ONE
-    return [where(may_cross, old + by, where(is_far, -old * old / (4 * by), old + by)) for old, by, is_far in zip(x, shift, far, strict=True)]
+    return [
+        where(may_cross, old + by, where(is_far, -old * old / (4 * by), old + by))
+        for old, by, is_far in zip(x, shift, far, strict=True)
+    ]
 
 
 def moment_equations(model: Model, scheme: str) -> Equations:

@@ -9,7 +9,21 @@ import numpy as np
 
 from ..model import Model
 from ..model.derivatives import derivatives, jacobian
-from ..model.expression import TIME, ZERO, Expr, call, evaluate, expression, in_order, labels, substitute
+from ..model.expression import (
+    JUMPS,
+    KINKS,
+    PARTIAL,
+    TIME,
+    ZERO,
+    Expr,
+    call,
+    evaluate,
+    expression,
+    in_order,
+    labels,
+    nodes_of,
+    substitute,
+)
 from ..model.tracing import flatten
 from .symbols import LAST, STEP, safe, symbols
 
@@ -18,7 +32,9 @@ def _shocks(model: Model, columns: Sequence[Sequence[Expr]]) -> np.ndarray:
     """G ΔW, for the matrix G with these columns."""
     root = call("sqrt", STEP)
     pairs = list(zip(columns, symbols("noise", len(columns)), strict=True))
-    return np.array([sum((column[i] * root * z for column, z in pairs), ZERO) for i in range(len(model.states))], object)
+    return np.array(
+        [sum((column[i] * root * z for column, z in pairs), ZERO) for i in range(len(model.states))], object
+    )
 
 
 def euler(model: Model) -> list[Expr]:
@@ -85,17 +101,18 @@ MOST_RK4_STATES = 4  # with noise; beyond this, compiling the derivatives of fou
 
 
 def default_scheme(model: Model) -> str:
-    return "rk4" if len(model.states) <= MOST_RK4_STATES or not model.has_noise(np.ones(len(model.population.names))) else "heun"
+    return (
+        "rk4"
+        if len(model.states) <= MOST_RK4_STATES or not model.has_noise(np.ones(len(model.population.names)))
+        else "heun"
+    )
 
 
 @functools.lru_cache(maxsize=16)
 def error_orders(model: Model, scheme: str) -> tuple[int, int]:
     """The two powers of the step that can lead the error in a likelihood."""
-    x = symbols("state", len(model.states))
     diffusion = flatten(model.diffusion)
-    kinks = ("floor", "less", "less_equal", "equal", "absolute", "maximum", "minimum")
-    rough = [node for node in in_order(model.drift + diffusion) if node.op in kinks]
-    rough += [node for node in in_order(diffusion) if node.op in ("sqrt", "power", "log")]  # singular at 0
+    rough = nodes_of(model.drift + diffusion, *JUMPS, *KINKS) + nodes_of(diffusion, *PARTIAL)
     smooth = not labels(rough, "state", "time")
     if scheme == "heun" and smooth and not labels(diffusion, "state", "time"):
         return 2, 3

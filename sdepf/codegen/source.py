@@ -4,7 +4,6 @@ The source holds only positions and numbers from the formulas: no name from the 
 value. The loop body is straight-line scalar code for one particle.
 """
 
-import math
 from typing import NamedTuple
 
 from sdepf_kernels import layout
@@ -36,6 +35,8 @@ _CODE = {
     "negative": "-{}",
     "absolute": "abs({})",
     "floor": "np.floor({})",
+    "floor_divide": "{} // {}",
+    "remainder": "{} % {}",
     "less": "select({} < {}, 1.0, 0.0)",
     "less_equal": "select({} <= {}, 1.0, 0.0)",
     "equal": "select({} == {}, 1.0, 0.0)",

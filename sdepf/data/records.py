@@ -1,7 +1,7 @@
 """What the rows of a table mean: observations, doses and covariates, by subject and in time order."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,10 @@ UNSUPPORTED = {
     "ss": "steady-state doses",
     **dict.fromkeys(("cens", "limit"), "censored observations"),
 }
-SINGLE_VALUED = {"ytype": "name it with dvid= if it tells outputs apart", "adm": "name it with cmt= if it tells doses apart"}
+SINGLE_VALUED = {
+    "ytype": "name it with dvid= if it tells outputs apart",
+    "adm": "name it with cmt= if it tells doses apart",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,6 +110,7 @@ def read_data(
     if folded(first) == "c" and first not in found.values():  # NONMEM's way to comment a row out
         table = Table(table.cells[table.text(first).str.upper().ne("C").to_numpy()], table.decimal)
     rows = _Rows(table, found)
+    rows.refuse_summary()
     rows.refuse_unsupported()
     records = rows.in_time_order(rows.classify(), sort)
     return Data(pd.unique(rows.ids).tolist(), records, table, found)
@@ -123,7 +127,9 @@ def _find_columns(table: Table, roles: tuple[str, ...], named: dict[str, Any]) -
         exact = [name for name in free if name == wanted]
         matches = exact or [name for name in free if folded(name) == folded(wanted)]
         if len(matches) > 1:
-            raise DataError(f"The columns {listed(map(repr, matches))} could each be {role.upper()}. Rename all but one.")
+            raise DataError(
+                f"The columns {listed(map(repr, matches))} could each be {role.upper()}. Rename all but one."
+            )
         if matches:
             found[role] = matches[0]
         elif role in named or role in ("id", "dv"):
@@ -154,7 +160,7 @@ class _Rows:
         self.table, self.columns = table, columns
         self.ids = _subject_ids(table, columns["id"])
 
-    def refuse(self, bad: np.ndarray, role: str, problem: str) -> NoReturn | None:
+    def refuse(self, bad: np.ndarray, role: str, problem: str) -> None:
         if not bad.any():
             return None
         at, name = int(np.argmax(bad)), self.columns[role]
@@ -174,6 +180,13 @@ class _Rows:
             remedy += ' Write no thousands separator, and name the decimal mark with decimal="," or ".".'
         self.refuse(bad & needed, role, f"which is not a finite number. {remedy}")
         return values
+
+    def refuse_summary(self) -> None:
+        last = self.ids == self.ids[-1]
+        if last.sum() == 1 and str(self.ids[-1]).lower().rstrip(":s") in ("total", "sum", "mean", "average"):
+            self.refuse(
+                last, "id", "so the last row looks like a summary of the others. Delete it, or rename the subject."
+            )
 
     def refuse_unsupported(self) -> None:
         for role in self.columns:
@@ -197,7 +210,9 @@ class _Rows:
         self.refuse(np.isin(evid, (3, 4)), "evid", "but resets are not supported. Give each period its own ID.")
         self.refuse(~np.isin(evid, (0, 1, 2)), "evid", "but must be 0 (observation), 1 (dose) or 2 (other).")
         dose, measured = evid == 1, (evid == 0) & ~ignored
-        self.refuse(dose & np.isnan(amount), "evid", 'but the row has no AMT. Fill it in, or name the column with amt="...".')
+        self.refuse(
+            dose & np.isnan(amount), "evid", 'but the row has no AMT. Fill it in, or name the column with amt="...".'
+        )
         self.refuse(amount < 0, "amt", "but a dose cannot be negative. Correct it.")
         self.refuse(has_amount & ~dose, "amt", "but EVID is not 1. Set EVID to 1 for a dose, or AMT to 0.")
 

@@ -66,7 +66,7 @@ def load_table(source: Any, wanted: Collection[str], decimal: str | None, encodi
         levels = [name for name in source.index.names if name is not None and name not in source.columns]
         frame = source.reset_index(level=levels) if levels else source
         return Table(frame[frame.notna().any(axis=1)], decimal or ".")
-    if not (isinstance(source, str | os.PathLike) or isinstance(source, io.TextIOBase)):
+    if not (isinstance(source, (str | os.PathLike, io.TextIOBase))):
         raise DataError(f"Give a path, an open text file or a pandas DataFrame, not {type(source).__name__}.")
     try:
         text = source.read() if isinstance(source, io.TextIOBase) else Path(source).expanduser().read_text(encoding)

@@ -1,5 +1,6 @@
 """What the three checks share."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,9 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..errors import ToleranceError, TooLarge
+from ..inner import InnerMethod
+from ..inner.filters import ParticleFilter
+from ..likelihood.filter_choice import choose_filters
 from ..likelihood.nesting import Group, Nesting, Outcome, Plan, Setting, regrouped
 from ..likelihood.results import Tally
 from ..outer import Sobol
+
+MOST_FILTER_TRIALS = 1e9  # particle-steps
 
 
 class Finding(NamedTuple):
@@ -48,7 +55,23 @@ class Case:
     @cached_property
     def at_modes(self) -> list[Group]:
         """The subjects with well-placed nodes, whatever the rule under test does."""
-        return self.nesting.place({k: Setting(inner, Sobol(64)) for k, (inner, _) in self.plan.items()}, self.theta[None])
+        return self.nesting.place(
+            {k: Setting(inner, Sobol(64)) for k, (inner, _) in self.plan.items()}, self.theta[None]
+        )
+
+    @cached_property
+    def sound_filters(self) -> dict[int, InnerMethod]:
+        """For the same steps. The other levels do not depend on the filter, so a starved one need not blur them."""
+        inners = {k: inner for k, (inner, _) in self.plan.items()}
+        for group in self.at_modes if not self.is_automatic else ():
+            if isinstance(group.inner, ParticleFilter):
+                with contextlib.suppress(ToleranceError, TooLarge):
+                    keys = self.keys("filters")
+                    choices = choose_filters(
+                        self.nesting, group, self.theta, keys, MOST_FILTER_TRIALS, for_derivatives=True
+                    )
+                    inners |= {k: choice.inner for k, choice in choices.items()}
+        return inners
 
     def placed(self, plan: Plan) -> list[Group]:
         if all(outer.random and outer.modes for _, outer in plan.values()):

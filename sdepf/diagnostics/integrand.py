@@ -43,7 +43,9 @@ def integrand_slice(diagnosis: Diagnosis, subject: Any, effect: str | None) -> S
     spans = [(0.0, 3.5 * sd), *zip(centres @ row, 5 * widths, strict=True)]
     b = np.unique([np.linspace(middle - reach, middle + reach, POINTS) for middle, reach in spans])
     z = centres[0] + (b - centres[0] @ row)[:, None] * direction
-    logs = nesting.smooth(setting.inner.pilot(), own.subjects, thetas)(np.zeros(1, int), z[None])[0] + log_normal_density(z)
+    logs = nesting.smooth(setting.inner.pilot(), own.subjects, thetas)(np.zeros(1, int), z[None])[
+        0
+    ] + log_normal_density(z)
     heights = shares(logs, axis=0)
     mode = dict(zip(population.effects, (factor @ centres[0]).tolist(), strict=True))
     return Slice(effect, b, heights / (heights.max() or 1), np.exp(-0.5 * (b / (sd or 1)) ** 2), nodes, mode)

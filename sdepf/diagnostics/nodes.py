@@ -1,7 +1,7 @@
 """The outer rule's error. It is measured on the pilot's integrand, which has no particle noise."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +9,19 @@ import numpy as np
 import pandas as pd
 
 from ..errors import listed
+from ..inner import InnerMethod
+from ..inner.filters import MAX_PARTICLES
+from ..likelihood.effort import AIM
 from ..likelihood.nesting import Outcome, Setting
 from ..likelihood.results import Tally
-from ..likelihood.tuning import AIM
 from ..outer import AdaptiveGaussHermite, GaussHermite, MonteCarlo, OuterRule, Sobol
 from ..outer.rules import MAX_NODES
 from .case import Case, Finding, size_of
 
+Inners = Mapping[int, InnerMethod]
+
 RUNGS = 3
+FAITHFUL = 0.5  # the most by which a pilot may miss a subject's log-likelihood
 MOST_REFINED_NODES, MOST_REFERENCE_NODES = 2**15, 2**16
 SKEWED, BROAD = 1.0, 1.5  # skewness; SD over that of the normal approximation at the mode
 
@@ -47,7 +52,9 @@ def _concentration(outcome: Outcome) -> pd.DataFrame:
         count = max(int(min(0.2 * weights.shape[1], 3 * math.sqrt(weights.shape[1]))), 1)
         top = np.log(np.maximum(np.sort(weights, axis=1)[:, -count - 1 :], 1e-300))
         tail_index = (top[:, 1:] - top[:, :1]).mean(axis=1)
-    edge = distance >= np.quantile(distance, 0.95 if outcome.group.outer.random else 1, axis=1, keepdims=True) * (1 - 1e-9)
+    edge = distance >= np.quantile(distance, 0.95 if outcome.group.outer.random else 1, axis=1, keepdims=True) * (
+        1 - 1e-9
+    )
     columns = {"ess": outcome.terms.ess, "largest_weight": weights.max(axis=1), "tail_index": tail_index}
     return pd.DataFrame({**columns, "edge_mass": (weights * edge).sum(axis=1)}, outcome.group.subjects)
 
@@ -61,8 +68,10 @@ def _shape(outcome: Outcome) -> pd.DataFrame:
     return pd.DataFrame(columns, outcome.group.subjects)
 
 
-def _run(case: Case, rules: dict[int, OuterRule], purpose: str, describe: Any = None) -> tuple[Tally, pd.DataFrame]:
-    plan = {k: Setting(inner.pilot(), rules[k]) for k, (inner, _) in case.plan.items()}
+def _run(
+    case: Case, inners: Inners, rules: Mapping[int, OuterRule], purpose: str, describe: Any = None
+) -> tuple[Tally, pd.DataFrame]:
+    plan = {k: Setting(inner, rules[k]) for k, inner in inners.items()}
     frames = []
 
     def described() -> Iterator[Outcome]:
@@ -73,17 +82,30 @@ def _run(case: Case, rules: dict[int, OuterRule], purpose: str, describe: Any = 
     return case.tally(described()), pd.concat(frames).sort_index()
 
 
+def _quiet_inners(case: Case) -> tuple[Inners, bool]:
+    """The pilots, unless filters show that they integrate something else; then large filters. Says which."""
+    filters = case.sound_filters
+    pilots = {k: inner.pilot() for k, inner in filters.items()}
+    if pilots == filters:
+        return pilots, True
+    rules = dict.fromkeys(filters, Sobol(64))
+    noisy, smooth = (_run(case, inners, rules, "pilot")[0] for inners in (filters, pilots))
+    if (abs(_distance(noisy, smooth)[0]) < FAITHFUL + 4 * np.hypot(noisy.se, smooth.se)).all():
+        return pilots, True
+    return {k: inner.using(particles=min(16 * inner.particles, MAX_PARTICLES)) for k, inner in filters.items()}, False
+
+
 def _distance(one: Tally, other: Tally) -> tuple[np.ndarray, float]:
     """The differences by subject, and a size for them that does not rely on their cancelling."""
     differences = np.subtract(one.value, other.value, out=np.zeros(len(one.value)), where=one.value != other.value)
     return differences, size_of(differences)
 
 
-def _reference(case: Case, own: Tally, random: bool) -> tuple[Tally, pd.DataFrame, int]:
+def _reference(case: Case, inners: Inners, own: Tally, random: bool) -> tuple[Tally, pd.DataFrame, int]:
     """Importance sampling at the modes, precise enough to judge `own` by. A ladder alone can settle while wrong."""
     nodes = 256
     while True:
-        reference, shape = _run(case, dict.fromkeys(case.plan, Sobol(nodes)), "reference", _shape)
+        reference, shape = _run(case, inners, dict.fromkeys(case.plan, Sobol(nodes)), "reference", _shape)
         enough = max(case.tolerance / 4, _distance(own, reference)[1] / 8, 2 * own.total[1] * random)
         if not enough < reference.total[1] < math.inf or nodes >= MOST_REFERENCE_NODES:
             return reference, shape, nodes
@@ -93,21 +115,36 @@ def _reference(case: Case, own: Tally, random: bool) -> tuple[Tally, pd.DataFram
 def check_nodes(case: Case) -> Finding:
     dim, count = case.nesting.dim, len(case.plan)
     if not dim:
-        return Finding(0.0, np.zeros(count), "", ["The model has no effects."], {"nodes": pd.DataFrame(), "integrands": pd.DataFrame()})
+        return Finding(
+            0.0,
+            np.zeros(count),
+            "",
+            ["The model has no effects."],
+            {"nodes": pd.DataFrame(), "integrands": pd.DataFrame()},
+        )
     ladder = [{k: refined(outer, rung, dim) for k, (_, outer) in case.plan.items()} for rung in range(RUNGS)]
-    own, concentration = _run(case, ladder[0], "rung 0", _concentration)
-    rungs = [own, *(_run(case, ladder[rung], f"rung {rung}")[0] for rung in range(1, RUNGS))]
+    inners, by_pilot = _quiet_inners(case)
+    own, concentration = _run(case, inners, ladder[0], "rung 0", _concentration)
+    rungs = [own, *(_run(case, inners, ladder[rung], f"rung {rung}")[0] for rung in range(1, RUNGS))]
     rule = max(ladder[0].values(), key=lambda each: each.size(dim))
-    reference, shape, reference_nodes = _reference(case, own, rule.random)
+    reference, shape, reference_nodes = _reference(case, inners, own, rule.random)
 
     # The finest rung is the better judge wherever the reference cannot fault it.
     noise = math.hypot(reference.total[1], rungs[-1].total[1])
-    best = rungs[-1] if rungs[-1].total[1] < reference.total[1] and _distance(rungs[-1], reference)[1] < 3 * noise else reference
+    best = (
+        rungs[-1]
+        if rungs[-1].total[1] < reference.total[1] and _distance(rungs[-1], reference)[1] < 3 * noise
+        else reference
+    )
     errors, error = _distance(own, best)
     if rule.random and error < 4 * math.hypot(own.total[1], best.total[1]):
         errors, error = own.se, own.total[1]
+    elif not by_pilot:
+        error = max(error - 2 * math.hypot(own.total[1], best.total[1]), 0)
 
-    names = [type(max(each.values(), key=lambda one: one.size(dim))).__name__ for each in ladder] + ["Sobol (reference)"]
+    names = [type(max(each.values(), key=lambda one: one.size(dim))).__name__ for each in ladder] + [
+        "Sobol (reference)"
+    ]
     table = pd.DataFrame(
         [(name, tally.nodes.mean(), *tally.total) for name, tally in zip(names, [*rungs, reference], strict=True)],
         columns=["rule", "nodes", "value", "se"],
@@ -121,9 +158,20 @@ def check_nodes(case: Case) -> Finding:
         "rests on a few nodes": own.collapsed | (integrands["tail_index"] > 0.7),
         "has over half its mass at the edge of the nodes": (integrands["edge_mass"] > 0.5) & (own.nodes > 2**dim),
     }
-    remarks = [f"The integrand {what} for subjects {listed(case.ids[which], 6)}." for what, which in features.items() if which.any()]
+    remarks = [
+        f"The integrand {what} for subjects {listed(case.ids[which], 6)}."
+        for what, which in features.items()
+        if which.any()
+    ]
 
-    good = [each for each, tally in zip(ladder[1:], rungs[1:], strict=True) if max(_distance(tally, best)[1], tally.total[1]) < AIM * case.tolerance]
+    if not by_pilot:
+        remarks.append(f"The pilot is poor here, so large filters stood in for it, with a noise of {own.total[1]:.2g}.")
+
+    good = [
+        each
+        for each, tally in zip(ladder[1:], rungs[1:], strict=True)
+        if max(_distance(tally, best)[1], tally.total[1]) < AIM * case.tolerance
+    ]
     if good and rule.modes and not rule.random:
         remedy = f"outer={max(good[0].values(), key=lambda each: each.size(dim))}"
     else:

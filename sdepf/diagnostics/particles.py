@@ -10,9 +10,9 @@ from sdepf_kernels import layout
 from ..errors import listed
 from ..inner import Bootstrap
 from ..inner.filters import MAX_PARTICLES, ParticleFilter
+from ..likelihood.effort import AIM
 from ..likelihood.nesting import CHUNK, Group, regrouped
 from ..likelihood.step_bias import root_sum_squares
-from ..likelihood.tuning import AIM
 from ..logspace import shares
 from ..outer import Sobol
 from ..outer.integral import effective_size, replicates_needed
@@ -50,7 +50,9 @@ def _paired_variance(case: Case, group: Group, pairs: int) -> np.ndarray:
         terms.append(runs.log_lik[:, 0] + log_weights.reshape(count, nodes))
         case.cost += int(runs.cost.sum())
     one, other = 2 * shares(np.stack(terms), axis=(0, 2))
-    return np.where((one + other).any(axis=1), nodes / group.placement.modes * ((one - other) ** 2).sum(axis=1) / 2, np.inf)
+    return np.where(
+        (one + other).any(axis=1), nodes / group.placement.modes * ((one - other) ** 2).sum(axis=1) / 2, np.inf
+    )
 
 
 def _at_the_mode(case: Case, group: Group) -> tuple[list[pd.DataFrame], pd.DataFrame]:
@@ -60,7 +62,10 @@ def _at_the_mode(case: Case, group: Group) -> tuple[list[pd.DataFrame], pd.DataF
     lowest = min(inner.particles // 4 if inner.particles >= 8 else inner.particles, MAX_PARTICLES // 16)
     keys = spawn(case.keys("at the mode")[group.subjects], 3, REPLICATES)
     z = np.repeat(group.placement.centre[:, :1, :1], REPLICATES, axis=2)
-    counts, variances = sorted({lowest, inner.particles, min(4 * inner.particles, MAX_PARTICLES), 16 * lowest})[:3], []
+    counts, variances = (
+        sorted({lowest, inner.particles, min(4 * inner.particles, MAX_PARTICLES), 16 * lowest})[:3],
+        [],
+    )
     for rung, particles in enumerate(counts):
         nodes = case.nesting.nodes(group, case.theta[None, None], z, keys[:, rung])
         if particles == inner.particles:
@@ -69,7 +74,16 @@ def _at_the_mode(case: Case, group: Group) -> tuple[list[pd.DataFrame], pd.DataF
             runs = inner.run(study, nodes, particles, case.nesting.threads)
         case.cost += int(runs.cost.sum())
         logs = np.clip(runs.log_lik.reshape(-1, REPLICATES), -1e100, None)
-        variances.append(pd.DataFrame({"ID": case.ids[group.subjects], "rung": rung, "particles": particles, "variance": logs.var(axis=1, ddof=1)}))
+        variances.append(
+            pd.DataFrame(
+                {
+                    "ID": case.ids[group.subjects],
+                    "rung": rung,
+                    "particles": particles,
+                    "variance": logs.var(axis=1, ddof=1),
+                }
+            )
+        )
 
     records = np.flatnonzero((study.kind == layout.OBSERVE) & np.isin(study.owners, group.subjects))
     owner = study.owners[records]
@@ -88,7 +102,11 @@ def _at_the_mode(case: Case, group: Group) -> tuple[list[pd.DataFrame], pd.DataF
 
 def check_particles(case: Case) -> Finding:
     errors, variances, courses = np.zeros(len(case.plan)), [], []
-    groups = [each for each in regrouped(case.at_modes, case.plan) if each.inner.particle_count(case.nesting.study, case.theta)]
+    groups = [
+        each
+        for each in regrouped(case.at_modes, case.plan)
+        if each.inner.particle_count(case.nesting.study, case.theta)
+    ]
     for group in groups:
         runs = _effective_runs(case, group)
         pairs = int(np.clip(runs, 32, MOST_PAIRS))
@@ -99,10 +117,13 @@ def check_particles(case: Case) -> Finding:
             variances += tables[0]
             courses.append(tables[1])
     if not groups:
-        empty = {"particles": pd.DataFrame(columns=["ID", "rung", "particles", "variance"]), "observations": pd.DataFrame()}
+        empty = {
+            "particles": pd.DataFrame(columns=["ID", "rung", "particles", "variance"]),
+            "observations": pd.DataFrame(),
+        }
         return Finding(0.0, errors, "", ["No particles are run: nothing in the inner method is random."], empty)
 
-    table, course = pd.concat(variances, ignore_index=True), pd.concat(courses).sort_index().reset_index(drop=True)
+    table, course = (pd.concat(variances, ignore_index=True), pd.concat(courses).sort_index().reset_index(drop=True))
     course["collapses"] = course["increment_sd"] > COLLAPSE_SD
     error, remarks = root_sum_squares(errors), []
     totals = table.groupby("rung")[["particles", "variance"]].sum()
@@ -113,7 +134,13 @@ def check_particles(case: Case) -> Finding:
     if len(worst := course[course["collapses"]].sort_values("increment_sd", ascending=False)):
         places = (f"subject {row.ID}, row {row.row} (time {row.TIME:g})" for row in worst.itertuples())
         remarks.append(f"The filter collapses at {listed(places, 3)}.")
-    return Finding(error, errors, _remedy(case, groups, error, len(worst) > 0), remarks, {"particles": table, "observations": course})
+    return Finding(
+        error,
+        errors,
+        _remedy(case, groups, error, len(worst) > 0),
+        remarks,
+        {"particles": table, "observations": course},
+    )
 
 
 def _remedy(case: Case, groups: list[Group], error: float, collapses: bool) -> str:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ..fitting import Fit
 from ..fitting.coordinates import Coordinates
-from ..fitting.driver import SEARCH_RULE, search_plan
-from ..fitting.newton import MC_ERROR_WANTED, SPACING
+from ..fitting.measure import MC_ERROR_WANTED, SPACING
+from ..fitting.plans import SEARCH_RULE, search_plan
 from ..fitting.survey import Meter, Objective, Survey
 from ..likelihood import Likelihood
 from ..likelihood.nesting import Setting
@@ -32,8 +32,14 @@ def estimate_shifts(case: Case, lik: Likelihood, fit: Fit) -> pd.DataFrame:
     to_shift = np.vstack([np.zeros(len(names)), root.T, -root.T]) / (2 * SPACING)
 
     refinements = {
-        "particles": lambda inner, outer: (inner.using(particles=4 * inner.particles) if inner.particle_count(lik.study, thetas) else inner, outer),
-        "nodes": lambda inner, outer: (inner, replace(SEARCH_RULE, nodes=4 * SEARCH_RULE.nodes) if case.nesting.dim else outer),
+        "particles": lambda inner, outer: (
+            inner.using(particles=4 * inner.particles) if inner.particle_count(lik.study, thetas) else inner,
+            outer,
+        ),
+        "nodes": lambda inner, outer: (
+            inner,
+            replace(SEARCH_RULE, nodes=4 * SEARCH_RULE.nodes) if case.nesting.dim else outer,
+        ),
         "step": lambda inner, outer: (inner.using(substeps=4 * inner.substeps), outer),
     }
     plan, columns = search_plan(lik, case.theta, as_given=False), {}
@@ -41,7 +47,9 @@ def estimate_shifts(case: Case, lik: Likelihood, fit: Fit) -> pd.DataFrame:
     for level, refine in refinements.items():
         finer = {k: Setting(*refine(*setting)) for k, setting in plan.items()}
         survey = Survey(Objective(case.nesting, finer, case.seed, f"shift {level}", meter), thetas)
-        while (error := np.sqrt(np.diag(to_shift.T @ survey.covariance() @ to_shift).clip(0))).max() > MC_ERROR_WANTED and survey.effort < MOST_EFFORT:
+        while (
+            error := np.sqrt(np.diag(to_shift.T @ survey.covariance() @ to_shift).clip(0))
+        ).max() > MC_ERROR_WANTED and survey.effort < MOST_EFFORT:
             survey.extend(survey.effort)
         with np.errstate(invalid="ignore"):
             columns[level], columns[f"{level}_mc_se"] = survey.gains() @ to_shift, error

@@ -1,42 +1,25 @@
 """The time step's bias, from runs at three steps on the same noise."""
 
-import contextlib
 import math
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ToleranceError, TooLarge
-from ..inner import InnerMethod
-from ..inner.filters import ParticleFilter
-from ..likelihood.filter_choice import choose_filters
 from ..likelihood.nesting import Setting, regrouped
 from ..likelihood.step_bias import MERGES, StepTrial, root_sum_squares
 from ..outer import Sobol
 from .case import Case, Finding, size_of
 
 FIRST_NODES, MOST_NODES = 32, 2048
-MOST_FILTER_TRIALS = 1e9  # particle-steps
-
-
-def _sound_filters(case: Case) -> dict[int, InnerMethod]:
-    """For the same steps. The bias does not depend on the filter, so a starved one need not blur it."""
-    inners = {k: inner for k, (inner, _) in case.plan.items()}
-    for group in case.at_modes if not case.is_automatic else ():
-        if isinstance(group.inner, ParticleFilter):
-            with contextlib.suppress(ToleranceError, TooLarge):
-                choices = choose_filters(case.nesting, group, case.theta, case.keys("filters"), MOST_FILTER_TRIALS, True)
-                inners |= {k: choice.inner for k, choice in choices.items()}
-    return inners
 
 
 def check_step(case: Case) -> Finding:
     study, count = case.nesting.study, len(case.plan)
     finest = 2 if case.is_automatic else 4  # a step chosen to be stable at twice its length needs one halving
-    if not (study.model.states and study.gaps.any()):
+    if not study.takes_steps:
         return Finding(0.0, np.zeros(count), "", ["No steps are taken."], {"steps": pd.DataFrame()})
-    inners = {k: inner.using(substeps=finest * inner.substeps) for k, inner in _sound_filters(case).items()}
+    inners = {k: inner.using(substeps=finest * inner.substeps) for k, inner in case.sound_filters.items()}
     groups = case.nesting.place({k: Setting(inner, Sobol(64)) for k, inner in inners.items()}, case.theta[None])
     trial, nodes = StepTrial.blank(count), FIRST_NODES
     trial.multiple[:] = finest
@@ -51,17 +34,28 @@ def check_step(case: Case) -> Finding:
         nodes *= 4
 
     # Differences from the finest step are precise, even where the values themselves are not.
-    variances = np.diagonal(trial.covariance, axis1=1, axis2=2) - 2 * trial.covariance[:, 0] + trial.covariance[:, :1, 0]
+    variances = (
+        np.diagonal(trial.covariance, axis1=1, axis2=2) - 2 * trial.covariance[:, 0] + trial.covariance[:, :1, 0]
+    )
     limit = replace(trial, multiple=np.ones(count))
     with np.errstate(invalid="ignore"):
         from_limit = (trial.values - trial.values[:, :1]).sum(axis=0) + limit.bias()[0].sum()
     errors = np.hypot(np.sqrt(np.maximum(variances, 0).sum(axis=0)), root_sum_squares(limit.bias()[1]))
-    table = pd.DataFrame({"step": np.array(MERGES) / finest, "value": trial.values.sum(axis=0), "bias": from_limit, "se": errors})[::-1]
+    table = pd.DataFrame(
+        {"step": np.array(MERGES) / finest, "value": trial.values.sum(axis=0), "bias": from_limit, "se": errors}
+    )[::-1]
 
-    remarks = [f"The log-likelihood is too {'high' if bias.sum() > 0 else 'low'} by {abs(bias.sum()):.2g} ± {noise:.1g}."]
-    remarks = remarks if math.isfinite(error) else ["Some of the steps tried give no likelihood: the scheme may be unstable."]
+    remarks = [
+        f"The log-likelihood is too {'high' if bias.sum() > 0 else 'low'} by {abs(bias.sum()):.2g} ± {noise:.1g}."
+    ]
+    remarks = (
+        remarks if math.isfinite(error) else ["Some of the steps tried give no likelihood: the scheme may be unstable."]
+    )
     if (lost := math.fsum(trial.lost_share)) > case.tolerance / 10:
-        remarks.append(f"Even at a shorter step, up to {trial.lost_share.max():.1%} of a subject's particles leave the model's domain.")
+        remarks.append(
+            f"Even at a shorter step, up to {trial.lost_share.max():.1%} of a subject's particles leave the "
+            "model's domain."
+        )
     return Finding(error + lost, bias, _remedy(case, trial), remarks, {"steps": table.reset_index(drop=True)})
 
 
@@ -69,7 +63,10 @@ def _remedy(case: Case, trial: StepTrial) -> str:
     if not np.isfinite(trial.terms()).all() or trial.lost_share.sum() > case.tolerance / 2:
         return "leave `inner` open, so that the step is chosen"
     factor = 2
-    while factor < 2**20 and abs(replace(trial, multiple=trial.multiple / factor).terms().sum(axis=0)).sum() > case.tolerance / 2:
+    while (
+        factor < 2**20
+        and abs(replace(trial, multiple=trial.multiple / factor).terms().sum(axis=0)).sum() > case.tolerance / 2
+    ):
         factor *= 2
     inner = max((inner for inner, _ in case.plan.values()), key=lambda each: each.substeps)
     return f"substeps={inner.substeps * factor}" + (', or scheme="rk4"' if inner.scheme != "rk4" else "")

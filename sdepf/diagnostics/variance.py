@@ -51,12 +51,19 @@ def _grid(methods: Any, **axes: Any) -> list[Any]:
     axes = {name: _listed(values) for name, values in axes.items() if values is not None}
     grid, used = [], set()
     for method in _listed(methods):
-        own = [name for name in axes if is_dataclass(method) and not isinstance(method, type) and name in {each.name for each in fields(method)}]
+        own = [
+            name
+            for name in axes
+            if is_dataclass(method) and not isinstance(method, type) and name in {each.name for each in fields(method)}
+        ]
         used.update(own)
         combinations = itertools.product(*(axes[name] for name in own))
         grid += [replace(method, **dict(zip(own, values, strict=True))) if own else method for values in combinations]
     if unused := axes.keys() - used:
-        raise ValueError(f"No method given has `{unused.pop()}` to vary. Name one, as in inner=sde.inner.Guided(4, dt=0.1), outer=sde.outer.Sobol(64).")
+        raise ValueError(
+            f"No method given has `{unused.pop()}` to vary. Name one, as in inner=sde.inner.Guided(4, dt=0.1), "
+            "outer=sde.outer.Sobol(64)."
+        )
     return list(dict.fromkeys(grid))
 
 
@@ -89,23 +96,50 @@ def variance_study(
     reference
         The log-likelihood to measure bias against. Without it, ``bias`` is NaN.
     """
-    seed, pairs = settle_seed(seed), list(itertools.product(_grid(inner, particles=particles, dt=dt), _grid(outer, nodes=nodes)))
+    seed, pairs = (
+        settle_seed(seed),
+        list(itertools.product(_grid(inner, particles=particles, dt=dt), _grid(outer, nodes=nodes))),
+    )
     if not pairs:
         raise ValueError("The grid is empty. Give at least one method, and one value for each setting.")
     repeats = whole_number("repeats", repeats, MAX_RUNS // len(pairs), least=2)
     likelihoods = [Likelihood(model, data, *pair, threads=threads) for pair in pairs]
     rows = []
-    with tqdm(total=len(pairs) * repeats, desc="Variance study", leave=False, disable=None if progress is None else not progress) as bar:
+    with tqdm(
+        total=len(pairs) * repeats,
+        desc="Variance study",
+        leave=False,
+        disable=None if progress is None else not progress,
+    ) as bar:
         for setting, (lik, (one, rule)) in enumerate(zip(likelihoods, pairs, strict=True)):
             names = ["automatic" if each is None else type(each).__name__ for each in (one, rule)]
-            labels = [names[0], *(getattr(one, name, None) for name in SETTINGS[1:4]), names[1], getattr(rule, "nodes", None)]
+            labels = [
+                names[0],
+                *(getattr(one, name, None) for name in SETTINGS[1:4]),
+                names[1],
+                getattr(rule, "nodes", None),
+            ]
             lik.marginal(theta, seed)  # compiling and tuning are not to be timed
             for repeat, own_seed in enumerate(named_keys(seed, f"study {one} {rule}", range(repeats)) >> np.uint64(1)):
                 began = time.perf_counter()
                 result = lik.marginal(theta, int(own_seed))
-                rows.append((setting, *labels, repeat, result.seed, result.value, result.se, result.cost, time.perf_counter() - began, len(result.warnings)))
+                rows.append(
+                    (
+                        setting,
+                        *labels,
+                        repeat,
+                        result.seed,
+                        result.value,
+                        result.se,
+                        result.cost,
+                        time.perf_counter() - began,
+                        len(result.warnings),
+                    )
+                )
                 bar.update()
-    runs = pd.DataFrame(rows, columns=["setting", *SETTINGS, "repeat", "seed", "value", "se", "cost", "seconds", "warnings"])
+    runs = pd.DataFrame(
+        rows, columns=["setting", *SETTINGS, "repeat", "seed", "value", "se", "cost", "seconds", "warnings"]
+    )
     return VarianceStudy(runs, _summary(runs, reference), seed)
 
 

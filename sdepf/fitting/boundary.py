@@ -26,7 +26,7 @@ def _gains(objective: Objective, theta: np.ndarray, j: int, values: np.ndarray, 
     survey = Survey(objective, thetas)
     margin = sign * (NEGLIGIBLE_IF_EXACT if survey.is_exact else NEGLIGIBLE)
     while True:
-        gains, errors = np.where(allowed, survey.gains(), -np.inf)[1:], np.sqrt(np.diag(survey.covariance()))[1:]
+        gains, errors = (np.where(allowed, survey.gains(), -np.inf)[1:], np.sqrt(np.diag(survey.covariance()))[1:])
         clear = (gains - 2.5 * errors > margin).any() or (gains + 2.5 * errors <= margin).all()
         if clear or survey.effort >= MOST_EFFORT:
             return gains - errors, margin

@@ -52,5 +52,5 @@ class Coordinates:
         whitened, penalty = np.linalg.solve(root, step), root[self.bounded].T @ root[self.bounded]
         damping = 0.1
         while abs(step[self.bounded]).max(initial=0) > LONGEST_LINK_STEP:
-            step, damping = root @ np.linalg.solve(np.eye(len(step)) + damping * penalty, whitened), 1.5 * damping
+            step, damping = (root @ np.linalg.solve(np.eye(len(step)) + damping * penalty, whitened), 1.5 * damping)
         return step

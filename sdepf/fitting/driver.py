@@ -1,6 +1,5 @@
 """A fit from start to finish: a cheap smooth approximation first, then the likelihood itself."""
 
-import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -8,16 +7,15 @@ from dataclasses import replace
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..errors import ModelError, ToleranceError, TooLarge, listed, suggest
-from ..inner.filters import ParticleFilter
+from ..errors import ModelError, ToleranceError, listed, suggest
 from ..likelihood import Likelihood, Marginal
 from ..likelihood.nesting import Plan, Setting
-from ..likelihood.tuning import ONE_NODE, Tuner
 from ..model import Model
-from ..outer import Laplace, Sobol
+from ..outer import Laplace
 from ..streams import settle_seed
 from .correlations import PartialCorrelations
 from .newton import Search
+from .plans import is_finer, relaxed, search_plan
 from .result import Fit, report
 from .survey import Meter, Objective
 
@@ -25,7 +23,6 @@ MAX_FREE = 60
 PILOT_TOLERANCE = 0.05  # standard errors
 FAR = 1.0  # standard errors that θ may move before its settings are chosen again
 MOST_STAGES, MOST_FINAL_REPEATS = 4, 16
-SEARCH_RULE = Sobol(32)  # the search repeats it as often as it needs
 
 
 def fit(
@@ -78,7 +75,12 @@ def fit(
 
 
 def _maximise(
-    lik: Likelihood, search: Search, to_theta: Callable[[np.ndarray], np.ndarray], seed: int, meter: Meter, as_given: bool
+    lik: Likelihood,
+    search: Search,
+    to_theta: Callable[[np.ndarray], np.ndarray],
+    seed: int,
+    meter: Meter,
+    as_given: bool,
 ) -> Search:
     """Settings that suit the start may not suit the maximum, so each stage is repeated until they agree."""
     from_start, start = replace(search, pinned=set(), inert=set()), to_theta(search.theta)
@@ -89,8 +91,8 @@ def _maximise(
     plan: Plan = {}
     for stage in range(MOST_STAGES):
         steps = lik.tuner(to_theta(search.theta)).stable_steps()
-        wanted = {k: Setting(inner.pilot(), Laplace()) for k, inner in steps.items()}
-        if not _is_finer(wanted, plan):
+        wanted: Plan = {k: Setting(inner.pilot(), Laplace()) for k, inner in steps.items()}
+        if not is_finer(wanted, plan):
             break
         plan, pilot = wanted, objective(wanted, f"pilot {stage}")
         if pilot.value(search.theta)[0] > -math.inf:
@@ -106,7 +108,9 @@ def _maximise(
     (at_start, error), (at_pilot, _) = target.value(from_start.theta), target.value(search.theta)
     if max(at_start, at_pilot) == -math.inf:
         cause = "".join(lik.evaluate(lik.tuned(start), seed).warnings[:1])
-        raise ModelError(f"The fit cannot start where the likelihood is zero. {cause} Then give other values in `start`.")
+        raise ModelError(
+            f"The fit cannot start where the likelihood is zero. {cause} Then give other values in `start`."
+        )
     if at_pilot < at_start - 4 * error - 1:  # the pilot has misled
         search, plan = from_start, search_plan(lik, start, as_given)
 
@@ -116,40 +120,10 @@ def _maximise(
         search.run(objective(plan, f"fit {stage}"), noisy)
         if search.distance_from(before) < FAR or meter.is_spent:
             break
-        if not _is_finer(wanted := search_plan(lik, to_theta(search.theta), as_given), plan):
+        if not is_finer(wanted := search_plan(lik, to_theta(search.theta), as_given), plan):
             break
         plan = wanted
     return search
-
-
-def _is_finer(plan: Plan, than: Plan) -> bool:
-    return not than or any(
-        new.inner.substeps > old.inner.substeps or new.inner.particles > 4 * old.inner.particles
-        for new, old in ((plan[k], than[k]) for k in plan)
-    )
-
-
-def _relaxed(lik: Likelihood, theta: np.ndarray) -> Tuner:
-    """Standard errors grow with the number of subjects, and so may the errors that leave estimates unmoved."""
-    return replace(lik.tuner(theta), tolerance=lik.tolerance * max(math.sqrt(len(lik.study.ids) / 50), 1))
-
-
-def search_plan(lik: Likelihood, theta: np.ndarray, as_given: bool) -> Plan:
-    """The user's step and quadrature, which define the objective, with the best random methods for it."""
-    tuner = replace(_relaxed(lik, theta), for_derivatives=True).tune()
-    if as_given:
-        return tuner.plan
-    if isinstance(tuner.plan[0].inner, ParticleFilter) and not tuner.tunes_filter:
-        tuner.plan = {k: Setting(inner, SEARCH_RULE) for k, (inner, _) in tuner.plan.items()}
-        with contextlib.suppress(ToleranceError, TooLarge):
-            tuner.choose_filters()
-    outers = lik.tuner(theta).outer
-    return {
-        k: Setting(inner, SEARCH_RULE if (outer := outers[k]) is None or outer.random else outer)
-        if lik.nesting.dim
-        else Setting(inner, ONE_NODE)
-        for k, (inner, _) in tuner.plan.items()
-    }
 
 
 def _final_loglik(lik: Likelihood, theta: np.ndarray, seed: int) -> Marginal:
@@ -157,7 +131,7 @@ def _final_loglik(lik: Likelihood, theta: np.ndarray, seed: int) -> Marginal:
         tuner = lik.tuned(theta)
         loglik = lik.evaluate(tuner, seed)
     except ToleranceError as error:
-        loglik = lik.evaluate(_relaxed(lik, theta).tune(), seed)
+        loglik = lik.evaluate(relaxed(lik, theta).tune(), seed)
         return replace(loglik, warnings=[*loglik.warnings, f"The log-likelihood is less precise than asked. {error}"])
     if lik.tolerance < loglik.se < math.inf:  # the user's own settings: repeat them, within reason
         loglik = lik.evaluate(tuner, seed, min(math.ceil((loglik.se / lik.tolerance) ** 2), MOST_FINAL_REPEATS))
@@ -168,7 +142,9 @@ def _free_positions(model: Model, theta: np.ndarray, fixed: list[str]) -> tuple[
     population = model.population
     for name in fixed:
         if name not in population.names:
-            raise ModelError(f"`fixed` names {name!r}, which is not a parameter. {suggest(name, population.names, 'parameters')}")
+            raise ModelError(
+                f"`fixed` names {name!r}, which is not a parameter. {suggest(name, population.names, 'parameters')}"
+            )
     free = [name for name, parameter in population.parameters.items() if parameter.estimated and name not in fixed]
     unused = model.unused_parameters()
     if unused := [name for name in free if name in unused or name in [f"omega_{each}" for each in unused]]:

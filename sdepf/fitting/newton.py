@@ -8,22 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import listed
-from ..model.parameters import Population
-from ..stencil import stencil
+from ..model.parameters import REAL, Population
 from .boundary import edge_is_as_good, way_back_in
 from .coordinates import Coordinates
-from .quadratic import Quadratic
-from .survey import Objective, Survey
+from .measure import LAST_STEP, MC_ERROR_ALLOWED, SPACING, SPACING_IF_EXACT, has_arrived, is_precise, measure
+from .quadratic import SPARE_SUBJECTS, Quadratic
+from .survey import Objective
 
-# In standard errors.
-SPACING_IF_EXACT, SPACING = 0.02, 0.1
-LAST_STEP = 0.25
-MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.065, 0.1
-SE_ERROR_WANTED = 0.05  # relative
-WIDEST_DIFFERENCE, WIDE_OMEGA = 0.2, 1.0  # on a log or logit scale
-
-# Particles per subject at one θ: the first limit is on what is wanted, the second on what is needed.
-RUNS_WANTED, RUNS_ALLOWED = 5e5, 4e6
+WIDE_OMEGA = 1.0  # on a log or logit scale
 MAX_ITERATIONS = 100
 
 
@@ -69,14 +61,14 @@ class Search:
         return math.inf if np.delete(moved, free).any() else float((moved[free] / se).max())
 
     def recentre(self, objective: Objective) -> None:
-        """Move the parameters that have effects to the middle of the subjects' own values, if that is better.
+        """Move the positive parameters with effects to the middle of the subjects' own values, if that is better.
 
         Very wide effects let each subject find its data. From a poor start, this keeps the search from being
         dragged into a distant basin, such as the flip-flop solution in pharmacokinetics.
         """
         population, wide = self.population, self.theta.copy()
-        typical = [population.names.index(name) for name in population.effects]
-        omegas = len(population.declared) + np.flatnonzero(Coordinates(population, tuple(typical)).bounded)
+        names = [name for name in population.effects if population.parameters[name].scale != REAL]
+        typical, omegas = ([population.names.index(prefix + name) for name in names] for prefix in ("", "omega_"))
         wide[omegas] = np.maximum(wide[omegas], WIDE_OMEGA)
         warm = Search(population, wide, tuple(j for j in typical if j in self.free), self.on_step)
         value, _ = objective.value(wide)
@@ -113,7 +105,7 @@ class Search:
                     value, error = objective.value(self.theta)
                     continue
                 arrived = local.length < LAST_STEP and local.flat.any()
-                arrived |= _has_arrived(local) if noisy else local.length < tolerance
+                arrived |= has_arrived(local) if noisy else local.length < tolerance
                 moved = None if arrived else self._line_search(objective, coordinates, local, value, error)
                 was_finest, spacing = spacing == finest, finest
                 if moved is not None:
@@ -124,14 +116,23 @@ class Search:
                 if failures > 3:
                     self.problem = "no step along the gradient raised the likelihood, which may not be smooth"
                     return
-                if not (was_finest and (local.is_in_scale or local.flat.any()) and (arrived or local.length < LAST_STEP)):
+                trusted = was_finest and (local.is_in_scale or local.flat.any())
+                if not (trusted and (arrived or local.length < LAST_STEP)):
                     continue
                 self.quadratic = local
+                if len(objective.plan) < len(local.se) + SPARE_SUBJECTS:
+                    self._look_for_a_ridge(objective, local)
                 self.theta = coordinates.moved(self.theta, local.step * (not local.flat.any()))
             if not self._release(objective, releases):
                 self.problem = self._verdict(coordinates)
                 return
             value, error = objective.value(self.theta)
+
+    def _look_for_a_ridge(self, objective: Objective, local: Quadratic) -> None:
+        """For too few subjects to tell by their scores: a curved ridge's false curvature fades with the spacing."""
+        closer = self._measure(objective, self.coordinates, SPACING_IF_EXACT / 2)
+        if closer is not None and closer.is_measured:
+            local.flat |= closer.se > 2 * local.se
 
     def _metric(self, coordinates: Coordinates) -> np.ndarray:
         """A root of the last covariance, for the parameters that are free now."""
@@ -145,31 +146,10 @@ class Search:
         return sd[:, None] * (axes * np.sqrt(np.maximum(spread, 1e-15))) @ axes.T
 
     def _measure(self, objective: Objective, coordinates: Coordinates, spacing: float) -> Quadratic | None:
-        """Survey around θ until the way on is clear, or until θ is known to be the maximum."""
-        metric = self._metric(coordinates)
-        spacing = min(spacing, WIDEST_DIFFERENCE / abs(metric[coordinates.bounded]).max(initial=1e-9))
-        for _ in range(8):
-            thetas = coordinates.moved(self.theta, stencil(len(metric), spacing).points @ metric.T)
-            survey = Survey(objective, thetas if objective.admits(thetas) else self.theta[None])
-            if len(survey.thetas) > 1 and np.isfinite(survey.gains()).all():
-                break
-            metric = metric / 10
-        else:
-            return None
-
-        subjects = len(objective.nesting.study.ids)
-        while True:
-            local = Quadratic(survey, coordinates, self.theta, metric, spacing)
-            needed = (local.mc_se / local.se).max() / MC_ERROR_ALLOWED
-            log_bias = survey.variance() / math.sqrt(subjects)  # about the shift that it gives the estimates
-            wanted = max(needed * MC_ERROR_ALLOWED / MC_ERROR_WANTED, local.se_error.max() / SE_ERROR_WANTED, math.sqrt(log_bias / MC_ERROR_WANTED))
-            runs = survey.runs / subjects
-            spent = objective.meter.is_spent or runs > (RUNS_WANTED if needed < 1 and local.is_measured else RUNS_ALLOWED)
-            way_is_clear = not _has_arrived(local) and local.length > 2 * local.noise
-            if survey.is_exact or spent or way_is_clear or wanted <= 1 or (local.flat.any() and survey.effort >= 16):
-                self._covariance = coordinates.free, local.root @ local.root.T
-                return local
-            survey.extend(math.ceil(survey.effort * np.clip(1.05 * wanted**2 - 1, 0.2, 1.5)))
+        local = measure(objective, coordinates, self.theta, self._metric(coordinates), spacing)
+        if local is not None:
+            self._covariance = coordinates.free, local.root @ local.root.T
+        return local
 
     def _line_search(
         self, objective: Objective, coordinates: Coordinates, local: Quadratic, value: float, error: float
@@ -202,7 +182,9 @@ class Search:
             better = way_back_in(objective, self.theta, j, scale, self._start[j])
             if better is None:
                 continue
-            self.theta = np.where(np.arange(len(self.theta)) == j, self._start[j] if math.isnan(better) else better, self.theta)
+            self.theta = np.where(
+                np.arange(len(self.theta)) == j, self._start[j] if math.isnan(better) else better, self.theta
+            )
             if math.isnan(better):  # its own edge may have hidden the way back in for the others
                 self.inert.add(j)
                 return self._release(objective, releases)
@@ -215,7 +197,8 @@ class Search:
     def _verdict(self, coordinates: Coordinates) -> str | None:
         local = self.quadratic
         if self.inert and self.inert == self.pinned:
-            return f"the likelihood does not depend on {listed(self.population.names[j] for j in sorted(self.inert))}. Fix them"
+            inert = listed(self.population.names[j] for j in sorted(self.inert))
+            return f"the likelihood does not depend on {inert}. Fix them"
         if local is None:
             return None
         names = np.array(self.population.names)[list(coordinates.free)]
@@ -224,13 +207,10 @@ class Search:
                 f"the likelihood is flat along {listed(names[local.flat])}, so the data do not determine them here. "
                 "Fix one of them, simplify the model, or try other starting values"
             )
-        if (noisy := local.mc_se > MC_ERROR_ALLOWED * local.se).any() or not local.is_measured:
+        if not is_precise(local):
+            noisy = local.mc_se > MC_ERROR_ALLOWED * local.se
             return (
                 f"Monte Carlo error hides the maximum in {listed(names[noisy]) or 'some direction'}. "
                 "Use more particles, or an adaptive outer rule"
             )
         return None
-
-
-def _has_arrived(local: Quadratic) -> bool:
-    return bool((abs(local.step) < 0.8 * LAST_STEP * local.se).all() and local.length < 2 * LAST_STEP)

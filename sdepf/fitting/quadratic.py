@@ -7,7 +7,7 @@ from .coordinates import Coordinates
 from .survey import Survey
 
 MEASURED = 0.4  # the relative error of the curvature's eigenvalues, under which it is taken as it is
-UNSEEN = 3e-4  # see _on_a_ridge
+UNSEEN, SPARE_SUBJECTS = 3e-4, 4  # see _on_a_ridge
 
 
 class Quadratic:
@@ -28,7 +28,9 @@ class Quadratic:
         The relative Monte Carlo error of each standard error.
     """
 
-    def __init__(self, survey: Survey, coordinates: Coordinates, theta: np.ndarray, metric: np.ndarray, spacing: float) -> None:
+    def __init__(
+        self, survey: Survey, coordinates: Coordinates, theta: np.ndarray, metric: np.ndarray, spacing: float
+    ) -> None:
         dim, gains, covariance = len(metric), survey.gains(), survey.covariance()
         _, slope, curvature = stencil(dim, spacing)
         gradient, information = gains @ slope, -(gains @ curvature).reshape(dim, dim)
@@ -70,7 +72,10 @@ class Quadratic:
         #: Whether the differences were taken on about the right scale.
         self.is_in_scale = bool(((sd > 1 / 3) & (sd < 3)).all())
         #: Which coordinates move along a direction that has no curvature to speak of.
-        self.flat = np.linalg.norm(np.hstack([self.root[:, abs(bend) + doubt < floor], self.root @ ridges]), axis=1) > 0.5 * self.se
+        self.flat = (
+            np.linalg.norm(np.hstack([self.root[:, abs(bend) + doubt < floor], self.root @ ridges]), axis=1)
+            > 0.5 * self.se
+        )
 
     @property
     def mc_se(self) -> np.ndarray:
@@ -89,4 +94,4 @@ def _on_a_ridge(gains: np.ndarray, slope: np.ndarray, curvature: np.ndarray, whi
     seen, directions = np.linalg.eigh(scores.T @ scores)
     along = whiten @ directions
     bends = np.einsum("sij,ik,jk->sk", (gains @ curvature).reshape(subjects, dim, dim), along, along)
-    return directions[:, (seen < UNSEEN) & (abs(bends).sum(axis=0) > 1.5) & (subjects >= dim + 4)]
+    return directions[:, (seen < UNSEEN) & (abs(bends).sum(axis=0) > 1.5) & (subjects >= dim + SPARE_SUBJECTS)]

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..errors import listed
+from ..errors import count_of, listed
 from ..likelihood import Marginal
 from ..likelihood.results import plus_minus, warning_lines
 from .correlations import PartialCorrelations
-from .newton import SE_ERROR_WANTED, Search
+from .measure import SE_ERROR_WANTED
+from .newton import Search
 
 FIXED, ON_THE_BOUNDARY = "fixed", "on the boundary"
 
@@ -71,12 +72,16 @@ class Fit:
 
         width = max(map(len, self.estimates.index), default=0)
         rows = [("", "estimate", "std. error", "MC error", "")]
-        rows += [(name, number(a, 5), number(b, 3), number(c, 2), note) for name, a, b, c, note in self.table.itertuples()]
+        rows += [
+            (name, number(a, 5), number(b, 3), number(c, 2), note) for name, a, b, c, note in self.table.itertuples()
+        ]
         loglik = self.loglik
         lines = [
-            f"Maximum-likelihood fit to {len(loglik.by_subject)} subjects: {'converged' if self.converged else 'NOT CONVERGED'}",
+            f"Maximum-likelihood fit to {count_of(len(loglik.by_subject), 'subject')}: "
+            f"{'converged' if self.converged else 'NOT CONVERGED'}",
             *(f"  {name:<{width}} {a:>11} {b:>11} {c:>9}  {note}".rstrip() for name, a, b, c, note in rows),
-            f"Log-likelihood {plus_minus(loglik.value, loglik.se)}, AIC {plus_minus(self.aic, 2 * loglik.se)}, seed {self.seed}",
+            f"Log-likelihood {plus_minus(loglik.value, loglik.se)}, AIC {plus_minus(self.aic, 2 * loglik.se)}, "
+            f"seed {self.seed}",
         ]
         if loglik.leaves_out:
             lines.append(f"Not included: the error from {listed(loglik.leaves_out)}")
@@ -98,14 +103,30 @@ def report(search: Search, partial: PartialCorrelations, loglik: Marginal, cost:
         notes[active] = "not at a maximum"
     else:
         notes[active[local.flat]], known = "not determined", active[~local.flat]
-        slopes = (partial.jacobian(search.theta, list(coordinates.free)) * coordinates.slopes(search.theta))[~local.flat]
+        slopes = (partial.jacobian(search.theta, list(coordinates.free)) * coordinates.slopes(search.theta))[
+            ~local.flat
+        ]
         covariance = pd.DataFrame(slopes @ local.root @ (slopes @ local.root).T, known, known)
         se[known] = np.sqrt(np.diag(covariance))
         mc_se[known] = np.sqrt(np.diag(slopes @ local.step_covariance @ slopes.T).clip(0))
         if (rough := (local.se_error > 1.5 * SE_ERROR_WANTED) & ~local.flat).any():
-            warnings.append(f"The standard errors of {listed(active[rough])} have Monte Carlo errors of up to {local.se_error[rough].max():.0%}.")
+            warnings.append(
+                f"The standard errors of {listed(active[rough])} have Monte Carlo errors of up to "
+                f"{local.se_error[rough].max():.0%}."
+            )
 
     estimates = pd.Series(partial.to_theta(search.theta), names)
     shown = [each.estimated or each.value != estimates[name] for name, each in population.parameters.items()]
     converged = search.problem is None and math.isfinite(loglik.value)
-    return Fit(estimates[shown], se[shown], mc_se[shown], notes[shown], covariance, loglik, converged, warnings + loglik.warnings, cost, seed)
+    return Fit(
+        estimates[shown],
+        se[shown],
+        mc_se[shown],
+        notes[shown],
+        covariance,
+        loglik,
+        converged,
+        warnings + loglik.warnings,
+        cost,
+        seed,
+    )

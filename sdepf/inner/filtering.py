@@ -13,8 +13,8 @@ from ..errors import TooLarge
 from ..logspace import log_mean
 from ..model.expression import evaluate
 from ..study import Study
-from .paths import path_output, share_of
 from .method import QUANTILES, Progress, Runs
+from .paths import path_output, share_of
 from .workers import BLOCK_LANES, RECORD_WORK, run_blocks
 
 MAX_BYTES = 2**31  # of one thread's guide, and of its table of ancestors
@@ -25,7 +25,13 @@ GUIDED_WORK = 3  # a guided step costs about as much as this many plain ones
 
 
 def filter_nodes(
-    study: Study, program: Program, schedules: list[Schedule], nodes: Nodes, settings: FilterSettings, threads: int, watched: bool = False
+    study: Study,
+    program: Program,
+    schedules: list[Schedule],
+    nodes: Nodes,
+    settings: FilterSettings,
+    threads: int,
+    watched: bool = False,
 ) -> tuple[Runs, FilterOutput]:
     """Filter each node's first variant on the first schedule; weigh the rest by replaying its paths.
 
@@ -36,19 +42,30 @@ def filter_nodes(
     particles, guided, columns = settings.particles, program.guide_rows > 0, variants * len(schedules)
     paths = -(-particles // PARTICLES_PER_PATH) if columns > 1 else 0
     slots = study.per_subject(schedules[0].steps + 1)
-    _check_memory(study, nodes.subjects, "guide", slots * program.guide_rows * GUIDE_LANES * 8, "a longer step, or Bootstrap")
-    _check_memory(study, nodes.subjects, "ancestors", np.diff(study.first) * particles * 4 * bool(paths), "fewer particles")
+    _check_memory(
+        study, nodes.subjects, "guide", slots * program.guide_rows * GUIDE_LANES * 8, "a longer step, or Bootstrap"
+    )
+    _check_memory(
+        study, nodes.subjects, "ancestors", np.diff(study.first) * particles * 4 * bool(paths), "fewer particles"
+    )
 
     seen, states = positions if watched else 0, len(study.model.states)
     draws = min(particles, max(CLOUD_BUDGET // (count * positions * max(states, 1)), 1))
     out = FilterOutput(
-        np.zeros(count), *np.zeros((2, count), np.int64), np.zeros((count, seen, 2)), np.zeros((count, seen, states, draws)), np.zeros((count, 0))
+        np.zeros(count),
+        np.zeros(count, np.int64),
+        np.zeros(count, np.int64),
+        np.zeros((count, seen, 2)),
+        np.zeros((count, seen, states, draws)),
+        np.zeros((count, 0)),
     )
     log_ratio = np.zeros((count, columns))
 
     def task(part: slice, blocks: np.ndarray, stop: np.ndarray) -> None:
         own, filters = share_of(nodes, part), int(np.diff(blocks).max(initial=1))
-        work = workspace(program, tiles_needed(program, filters, particles), slots[own.subjects].max(initial=0) * guided, stop)
+        work = workspace(
+            program, tiles_needed(program, filters, particles), slots[own.subjects].max(initial=0) * guided, stop
+        )
         memory = filter_memory(filters * particles, positions if paths else 1)
         lineage = np.zeros((len(own.keys), positions, paths), np.uint32)
         share = FilterOutput(*(each[part] for each in out))._replace(lineage=lineage)
@@ -86,10 +103,17 @@ def pooled_progress(study: Study, nodes: Nodes, runs: Runs, out: FilterOutput) -
     so_far[(runs.log_lik == -np.inf) & (np.arange(positions) >= runs.failed_at[:, None])] = -np.inf
     pooled = log_mean(so_far, axis=0)
     records = study.first[nodes.subjects[0]] + np.arange(positions)
-    values = study.symbols(nodes.typical[0], records[:, None]) | dict(zip(symbols("state", states), np.moveaxis(out.cloud, 2, 0), strict=True))
-    location = np.broadcast_to(evaluate(by_output(study.model, lambda each: each.location), values), (replicates, positions, draws))
+    values = study.symbols(nodes.typical[0], records[:, None]) | dict(
+        zip(symbols("state", states), np.moveaxis(out.cloud, 2, 0), strict=True)
+    )
+    location = np.broadcast_to(
+        evaluate(by_output(study.model, lambda each: each.location), values), (replicates, positions, draws)
+    )
     clouds = np.nan_to_num(np.concatenate([out.cloud, location[:, :, None]], axis=2))
-    mean, quantiles = np.full((positions, states + 1), np.nan), np.full((len(QUANTILES), positions, states + 1), np.nan)
+    mean, quantiles = (
+        np.full((positions, states + 1), np.nan),
+        np.full((len(QUANTILES), positions, states + 1), np.nan),
+    )
     for position in np.flatnonzero((pooled > -np.inf) & (study.kind[records] == OBSERVE)):
         weights = np.repeat(np.exp(so_far[:, position] - pooled[position]), draws) / (replicates * draws)
         cloud = clouds[:, position].transpose(1, 0, 2).reshape(states + 1, replicates * draws)

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdepf_kernels.filters import FilterOutput, FilterSettings
-from sdepf_kernels.layout import Nodes, Program
+from sdepf_kernels.layout import ALL_OBSERVATIONS, NEXT_OBSERVATION, NEXT_TIME, Nodes, Program
 
 from ..codegen import guided_equations, particle_equations
-from ..errors import ModelError, is_number, whole_number
+from ..errors import is_number, whole_number
+from ..model import Model
 from ..study import Study
 from .filtering import filter_nodes, pooled_progress
 from .kalman import Kalman
-from .paths import run_without_noise
 from .method import InnerMethod, Progress, Runs, check_stepping
+from .paths import run_without_noise
 
 MAX_PARTICLES = 2**22
 
@@ -63,17 +64,19 @@ class ParticleFilter(InnerMethod):
         schedules = [study.schedule(self.dt, self.substeps, nodes.subjects, merge) for merge in merges]
         if not particles:
             return run_without_noise(study, study.program(particle_equations, self.scheme), schedules, nodes, threads)
-        settings = FilterSettings(particles, float(self.resample_below), True)
+        settings = FilterSettings(particles, float(self.resample_below), ALL_OBSERVATIONS)
         return filter_nodes(study, self._program(study), schedules, nodes, settings, threads)[0]
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
         return pooled_progress(study, nodes, *self.recorded(study, nodes, particles, threads))
 
-    def recorded(self, study: Study, nodes: Nodes, particles: int, threads: int, far_sighted: bool = True) -> tuple[Runs, FilterOutput]:
+    def recorded(
+        self, study: Study, nodes: Nodes, particles: int, threads: int, sight: int = ALL_OBSERVATIONS
+    ) -> tuple[Runs, FilterOutput]:
         """Like `run`, with what each filter went through at each record."""
         schedule = study.schedule(self.dt, self.substeps, nodes.subjects)
         program = self._program(study) if particles else study.program(particle_equations, self.scheme)
-        settings = FilterSettings(max(particles, 1), float(self.resample_below), far_sighted)
+        settings = FilterSettings(max(particles, 1), float(self.resample_below), sight)
         return filter_nodes(study, program, [schedule], nodes, settings, threads, watched=True)
 
 
@@ -84,9 +87,11 @@ class Bootstrap(ParticleFilter):
     It assumes nothing of the model, but collapses on precise data. See `ParticleFilter` for the arguments.
     """
 
+    def refuses(self, model: Model) -> str | None:
+        reason = "No Bootstrap particle can hit an sde.Exact observation. Use sde.inner.Guided."
+        return reason if model.observes_exactly else None
+
     def _program(self, study: Study) -> Program:
-        if study.model.observes_exactly:
-            raise ModelError("No Bootstrap particle can hit an sde.Exact observation. Use sde.inner.Guided.")
         return study.program(particle_equations, self.scheme)
 
 
@@ -105,6 +110,9 @@ class Guided(ParticleFilter):
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> Progress:
         """These particles know the future, so the filtered states and increments come from a second run."""
         runs, out = self.recorded(study, nodes, particles, threads)
-        filtered = pooled_progress(study, nodes, *self.recorded(study, nodes, particles and max(particles, 256), threads, far_sighted=False))
+        sight = NEXT_TIME if study.model.observes_exactly else NEXT_OBSERVATION  # one step must hit them all
+        filtered = pooled_progress(
+            study, nodes, *self.recorded(study, nodes, particles and max(particles, 256), threads, sight)
+        )
         runs = runs._replace(cost=runs.cost + filtered.runs.cost)
         return filtered._replace(runs=runs, ess=out.progress[..., 1].mean(axis=0))

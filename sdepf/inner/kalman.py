@@ -9,8 +9,8 @@ from sdepf_kernels.layout import Schedule
 
 from ..codegen import moment_equations
 from ..study import Study
-from .paths import follow_paths, run_without_noise
 from .method import QUANTILES, InnerMethod, Nodes, Progress, Runs, check_stepping
+from .paths import follow_paths, run_without_noise
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from sdepf_kernels.layout import Nodes
 
 from ..codegen import SCHEMES
 from ..errors import is_number, whole_number
+from ..model import Model
 from ..study import MAX_STEPS, Study
 
 
@@ -44,6 +45,10 @@ class InnerMethod(ABC):
     def using(self, **changes: Any) -> Self:
         """A copy with these settings changed."""
         return replace(self, **changes)  # type: ignore[type-var]
+
+    def refuses(self, model: Model) -> str | None:
+        """The reason why this method cannot run the model, if there is one."""
+        return None
 
     @abstractmethod
     def particle_count(self, study: Study, theta: np.ndarray) -> int:

@@ -42,5 +42,5 @@ def run_without_noise(study: Study, program: Program, schedules: list[Schedule],
     outs = [follow_paths(study, program, schedule, nodes, threads) for schedule in schedules]
     log_lik = np.hstack([out.log_density.reshape(len(nodes.keys), -1) for out in outs])
     lost, variants = np.isnan(log_lik), nodes.parameters.shape[1]
-    cost = study.per_subject(sum(schedule.steps for schedule in schedules))[nodes.subjects] * variants
+    cost = study.per_subject(np.sum([schedule.steps for schedule in schedules], axis=0))[nodes.subjects] * variants
     return Runs(np.where(lost, -np.inf, log_lik), lost[:, 0].astype(int), outs[0].failed_at[::variants], cost)

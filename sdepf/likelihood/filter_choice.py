@@ -47,7 +47,7 @@ class _Trial:
         # The natural scale shows a heavy upper tail, the log scale a filter that is far off.
         alive = np.isfinite(log_lik)
         logs = np.where(alive, log_lik, np.median(log_lik, axis=1, keepdims=True))
-        usable = np.isfinite(logs).all(axis=1)
+        usable = np.count_nonzero(~np.isfinite(logs), axis=1) == 0
         spread = np.clip(np.where(usable[:, None], logs, 0), -1e100, 1e100).var(axis=1, ddof=1)
         variance = np.where(usable, np.maximum(spread, relative_variance), np.inf)
         return cls(log_mean(log_lik, axis=1), np.sqrt(relative_variance / runs), variance)
@@ -62,8 +62,10 @@ def _folds(nesting: Nesting, group: Group, theta: np.ndarray, keys: np.ndarray) 
     x, folded = symbols("state", len(model.states)), np.zeros(len(group.subjects), bool)
     seen = [each.location if labels([each.location], "state") else each.sd for each in model.outputs.values()]
     slopes = [slope for state in x for slope in derivatives(seen, state) if labels([slope], "state")]
-    program = study.program(particle_equations, group.inner.scheme) if slopes else None
-    for k, subject in enumerate(group.subjects if program else ()):
+    if not slopes:
+        return folded
+    program = study.program(particle_equations, group.inner.scheme)
+    for k, subject in enumerate(group.subjects):
         one = group.take(slice(k, k + 1))
         z = np.repeat(one.placement.centre[:, :1, :1], FOLD_PATHS, axis=2)
         nodes = nesting.nodes(one, theta[None, None], z, spawn(keys[one.subjects], FOLD_PATHS))
@@ -109,32 +111,39 @@ def choose_filters(
             if model.observes_exactly if family is Bootstrap else not guidable.any():
                 continue
             inner = filters[family] = family(first * 4**attempt, step.dt, step.scheme, step.substeps)
-            runs = nesting.at_centre(replace(group, inner=inner), theta, replicates, spawn(keys, MOST_ROUNDS)[:, attempt])
+            runs = nesting.at_centre(
+                replace(group, inner=inner), theta, replicates, spawn(keys, MOST_ROUNDS)[:, attempt]
+            )
             trials[family], spent = _Trial.of(runs.log_lik[:, 0]), spent + int(runs.cost.sum())
         if len(trials) == 2:
             guidable &= ~_guide_misses(trials[Guided], trials[Bootstrap])
         for family, trial in trials.items():
             particles = filters[family].particles
-            cost = particles if family is Bootstrap else (particles + GUIDE_PASSES) * GUIDED_WORK * (not for_derivatives)
+            cost = (
+                particles if family is Bootstrap else (particles + GUIDE_PASSES) * GUIDED_WORK * (not for_derivatives)
+            )
             healthy = (trial.variance < HEALTHY_VARIANCE) & (guidable | (family is Bootstrap))
             work[family] = np.where(healthy, np.minimum(trial.variance, 1) * cost, np.inf)
 
         dead = np.all([trial.value == -np.inf for trial in trials.values()], axis=0) & (attempt >= 1)
         done = np.isfinite(np.min(list(work.values()), axis=0)) | dead
         for k in np.flatnonzero(done):
-            family = min(work, key=lambda family: work[family][k])  # noqa: B023
+            family = min(work, key=lambda family: work[family][k])
             variance = 0.0 if dead[k] else float(trials[family].variance[k]) * filters[family].particles
             particles = max(2 ** math.ceil(math.log2(max(variance / AIMED_VARIANCE, 1))), 2 if family is Guided else 8)
             chosen[int(group.subjects[k])] = Choice(filters[family].using(particles=particles), variance)
         if done.all():
             return chosen
-        least = np.min([trial.variance for family, trial in trials.items() if family is Bootstrap or guidable.all()], axis=0)[~done]
+        least = np.min(
+            [trial.variance for family, trial in trials.items() if family is Bootstrap or guidable.all()], axis=0
+        )[~done]
         group, guidable = group.take(~done), guidable[~done]
         if 4 * spent > cost_limit or (attempt >= 2 and least.min() > 1e3 * 4 ** (MOST_ROUNDS - attempt)):
             break
     raise ToleranceError(
         study.ids[group.subjects[0]],
         "particles",
-        f"its filters still collapse with {max(each.particles for each in filters.values()):,} particles. Look for an outlier, "
+        f"its filters still collapse with {max(each.particles for each in filters.values()):,} particles. Look "
+        "for an outlier, "
         "a measurement SD that is too small, or parameters far from the data",
     )

@@ -69,6 +69,9 @@ class Likelihood:
         self.model, self.data, self.inner, self.outer = model, data, inner, outer
         self.tolerance, self.cost_limit = tolerance, cost_limit
         self._inner, self._outer = self._by_subject(inner, _check_inner), self._by_subject(outer, check_rule)
+        for method in set(self._inner.values()) - {None}:
+            if reason := method.refuses(model):
+                raise ModelError(reason)
         for rule in set(self._outer.values()) - {None}:
             rule.size(self.nesting.dim)
         self._last_tuned: Tuner | None = None
@@ -84,7 +87,9 @@ class Likelihood:
         return {k: by_id[str(name)] for k, name in enumerate(self.study.ids)}
 
     def __repr__(self) -> str:
-        inner, outer = ("by subject" if hasattr(each, "items") else each or "automatic" for each in (self.inner, self.outer))
+        inner, outer = (
+            "by subject" if hasattr(each, "items") else each or "automatic" for each in (self.inner, self.outer)
+        )
         return f"Likelihood({len(self.study.ids)} subjects, inner={inner}, outer={outer}, tolerance={self.tolerance})"
 
     def marginal(self, theta: Mapping[str, float] | None = None, seed: int | None = None) -> Marginal:
@@ -124,9 +129,11 @@ class Likelihood:
 
         A particle filter is run 16 times or more. Their mean likelihood is the value, and their spread its error.
         """
-        study, index, values, seed = self.study, self.study.index(subject), self.study.theta(theta), settle_seed(seed)
+        study, index, values, seed = (self.study, self.study.index(subject), self.study.theta(theta), settle_seed(seed))
         nesting = replace(self.nesting, held=self._effects(b))
-        tuner = Tuner(nesting, values, {index: self._inner[index]}, {index: None}, self.tolerance, self.cost_limit).tune()
+        tuner = Tuner(
+            nesting, values, {index: self._inner[index]}, {index: None}, self.tolerance, self.cost_limit
+        ).tune()
         watched: list[Progress] = []
 
         def draw(plan: Plan) -> Tally:
@@ -137,9 +144,18 @@ class Likelihood:
             nodes = nesting.nodes(group, values[None, None], np.zeros((1, 1, count, 0)), keys)
             watched.append(group.inner.watch(study, nodes, particles, nesting.threads))
             runs = watched[-1].runs
-            terms = Terms(runs.log_lik.reshape(1, 1, count, 1), np.zeros((1, count, 1, 0)), np.full((1, count, 1), 1 / count), False)
+            terms = Terms(
+                runs.log_lik.reshape(1, 1, count, 1),
+                np.zeros((1, count, 1, 0)),
+                np.full((1, count, 1), 1 / count),
+                False,
+            )
             share = runs.lost.mean() / max(particles, 1)
-            return Tally(study, [Outcome(group, terms, particles, runs.lost.sum(), share, runs.failed_at.max(), runs.cost.sum())], 0)
+            return Tally(
+                study,
+                [Outcome(group, terms, particles, runs.lost.sum(), share, runs.failed_at.max(), runs.cost.sum())],
+                0,
+            )
 
         estimate = _until_enough(tuner, draw).estimate(tuner.plan, tuner.step_trial, seed)
         return Conditional(**estimate, subject=study.ids[index], steps=self._steps(index, watched[-1]))
@@ -176,7 +192,9 @@ class Likelihood:
 
 def _check_inner(inner: object) -> InnerMethod:
     if not isinstance(inner, InnerMethod):
-        raise ValueError(f"The inner method must be one from sde.inner, such as sde.inner.Guided(4, dt=0.1), not {inner!r}.")
+        raise ValueError(
+            f"The inner method must be one from sde.inner, such as sde.inner.Guided(4, dt=0.1), not {inner!r}."
+        )
     return inner
 
 
@@ -186,4 +204,6 @@ def _until_enough(tuner: Tuner, draw: Callable[[Plan], Tally]) -> Tally:
         if not tuner.top_up(tally.se, tally.collapsed):
             return tally
     level = "nodes" if tuner.tunes_nodes else "particles"
-    raise ToleranceError(tally.study.ids[tally.se.argmax()], level, "a few runs carry all the weight, however many are made")
+    raise ToleranceError(
+        tally.study.ids[tally.se.argmax()], level, "a few runs carry all the weight, however many are made"
+    )

@@ -97,9 +97,9 @@ class Nesting:
                 b = np.broadcast_to(self.held, (*z.shape[:-1], len(self.held)))
             return population.individual(thetas[:, None], b.swapaxes(1, 2))
 
-        parameters, typical = individual(thetas, z), individual(thetas[:, :1], group.placement.centre[:, :1, :1])
+        parameters, typical = (individual(thetas, z), individual(thetas[:, :1], group.placement.centre[:, :1, :1]))
         count, size, variants, width = parameters.shape
-        subjects, parameters = np.repeat(group.subjects, size), parameters.reshape(count * size, variants, width)
+        subjects, parameters = (np.repeat(group.subjects, size), parameters.reshape(count * size, variants, width))
         return Nodes(subjects, parameters, keys.ravel(), np.repeat(typical[:, 0, 0], size, axis=0))
 
     def run(self, group: Group, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray, particles: int) -> Runs:
@@ -132,7 +132,10 @@ class Nesting:
 
     def place(self, plan: Plan, thetas: np.ndarray) -> list[Group]:
         """Find where the nodes go. The pilot only places them, so its error costs variance, not bias."""
-        needs = {setting: (setting.inner.pilot(), setting.outer.modes, setting.outer.random) for setting in set(plan.values())}
+        needs = {
+            setting: (setting.inner.pilot(), setting.outer.modes, setting.outer.random)
+            for setting in set(plan.values())
+        }
         everyone, groups = np.array(sorted(plan)), []
         for (pilot, modes, random), which in _partition(everyone, lambda subject: needs[plan[subject]]).items():
             subjects = everyone[which]
@@ -140,13 +143,19 @@ class Nesting:
                 groups.append(self.unplaced(subjects, pilot, len(thetas)))
                 continue
             tolerance = ROUGHLY if random else CLOSELY
-            for found, placement in find_modes(self.smooth(pilot, subjects, thetas[:1]), len(subjects), self.dim, modes, tolerance):
+            for found, placement in find_modes(
+                self.smooth(pilot, subjects, thetas[:1]), len(subjects), self.dim, modes, tolerance
+            ):
                 if len(thetas) > 1:
-                    placement = follow_modes(self.smooth(pilot, subjects[found], thetas), placement, len(thetas), CLOSELY)
+                    placement = follow_modes(
+                        self.smooth(pilot, subjects[found], thetas), placement, len(thetas), CLOSELY
+                    )
                 groups.append(Group(subjects[found], pilot, Laplace(), placement))
         return regrouped(groups, plan)
 
-    def integrate(self, groups: list[Group], thetas: np.ndarray, keys: np.ndarray, effort: int = 1) -> Iterator[Outcome]:
+    def integrate(
+        self, groups: list[Group], thetas: np.ndarray, keys: np.ndarray, effort: int = 1
+    ) -> Iterator[Outcome]:
         """Integrate some subjects at a time, with `effort` times the usual replicates.
 
         `keys` has a stream for every subject of the study.

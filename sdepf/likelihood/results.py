@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import listed
+from ..errors import count_of, listed
 from ..inner import Kalman
 from ..outer.integral import widened
 from ..study import Study
@@ -63,7 +63,10 @@ class Estimate:
         return self.value
 
     def _report(self, title: str) -> str:
-        lines = [f"{title} {plus_minus(self.value, self.se)}" + (" (Monte Carlo standard error)" if 0 < self.se < math.inf else "")]
+        lines = [
+            f"{title} {plus_minus(self.value, self.se)}"
+            + (" (Monte Carlo standard error)" if 0 < self.se < math.inf else "")
+        ]
         if self.step_bias > 0:
             lines[0] += f", step bias up to {self.step_bias:.2g}"
         if self.leaves_out:
@@ -103,7 +106,7 @@ class Marginal(Estimate):
     settings: pd.DataFrame
 
     def __repr__(self) -> str:
-        return self._report(f"Marginal log-likelihood of {len(self.by_subject)} subjects:")
+        return self._report(f"Marginal log-likelihood of {count_of(len(self.by_subject), 'subject')}:")
 
 
 class Tally:
@@ -116,9 +119,13 @@ class Tally:
         self.collapsed, self.z = np.zeros(count, bool), np.zeros((count, dim))
         for outcome in outcomes:
             at, terms = outcome.group.subjects, outcome.terms
-            self.value[at], self.se[at], self.ess[at], self.z[at] = terms.value, terms.se, terms.ess, terms.mean_z
-            self.nodes[at], self.collapsed[at], self.cost[at] = terms.weights[0].size, terms.collapsed, outcome.cost
-            self.lost[at], self.lost_share[at], self.failed_at[at] = outcome.lost, outcome.lost_share, outcome.failed_at
+            self.value[at], self.se[at], self.ess[at], self.z[at] = (terms.value, terms.se, terms.ess, terms.mean_z)
+            self.nodes[at], self.collapsed[at], self.cost[at] = (terms.weights[0].size, terms.collapsed, outcome.cost)
+            self.lost[at], self.lost_share[at], self.failed_at[at] = (
+                outcome.lost,
+                outcome.lost_share,
+                outcome.failed_at,
+            )
             se_doubt[at] = terms.se_doubt
         unobserved = np.diff(study.first) == 1
         self.value[unobserved], self.se[unobserved], self.z[unobserved], se_doubt[unobserved] = 0, 0, 0, 0
@@ -131,16 +138,19 @@ class Tally:
 
     def warnings(self) -> list[str]:
         ids, zero = pd.Index(self.study.ids), self.value == -np.inf
-        texts = [_zero_warning(self.study.where(k, self.failed_at[k]), self.lost[k]) for k in np.flatnonzero(zero)]
+        texts = [_zero_warning(self.study.where(int(k), self.failed_at[k]), self.lost[k]) for k in np.flatnonzero(zero)]
         if (notable := (self.lost_share > NOTABLE_LOSS) & ~zero).any():
             texts.append(
-                f"Subjects {listed(ids[notable], MOST_NAMED)}: up to {min(self.lost_share[notable].max(), 1):.1%} of the particles "
-                "overflowed or left the model's domain, and got weight zero. If the true paths cannot do that, the value "
+                f"Subjects {listed(ids[notable], MOST_NAMED)}: up to "
+                f"{min(self.lost_share[notable].max(), 1):.1%} of the particles "
+                "overflowed or left the model's domain, and got weight zero. If the true paths cannot do "
+                "that, the value "
                 "is too low: shorten dt, or write the state on a log scale."
             )
         if self.collapsed.any():
             texts.append(
-                f"Subjects {listed(ids[self.collapsed], MOST_NAMED)}: a few runs carry nearly all the weight, so the value may be "
+                f"Subjects {listed(ids[self.collapsed], MOST_NAMED)}: a few runs carry nearly all the weight, "
+                "so the value may be "
                 "too low and its standard error too small. Use more particles, or more or better placed nodes."
             )
         return texts
@@ -148,10 +158,11 @@ class Tally:
     def estimate(self, plan: Plan, trial: StepTrial | None, seed: int) -> dict[str, Any]:
         """The fields of an `Estimate`."""
         model, settings = self.study.model, set(plan.values())
-        stepped = bool(model.states and self.study.gaps.any())
+        stepped = self.study.takes_steps
         omissions = {
             "the time step": stepped and trial is None,
-            "linearising the model": not model.is_linear_gaussian and any(isinstance(each.inner, Kalman) for each in settings),
+            "linearising the model": not model.is_linear_gaussian
+            and any(isinstance(each.inner, Kalman) for each in settings),
             "the quadrature": self.z.size and not all(each.outer.random for each in settings),
         }
         value, se = self.total

@@ -37,15 +37,27 @@ class StepTrial:
     @classmethod
     def blank(cls, subjects: int, caution: float = 2) -> "StepTrial":
         orders = np.tile([1.0, 2.0], (subjects, 1))
-        return cls(np.zeros((subjects, 3)), np.zeros((subjects, 3, 3)), orders, *np.zeros((2, subjects)), caution, np.ones(subjects))
+        return cls(
+            np.zeros((subjects, 3)),
+            np.zeros((subjects, 3, 3)),
+            orders,
+            np.zeros(subjects),
+            np.zeros(subjects, bool),
+            caution,
+            np.ones(subjects),
+        )
 
-    def measure(self, nesting: Nesting, groups: list[Group], theta: np.ndarray, keys: np.ndarray, coarsen: bool = True) -> int:
+    def measure(
+        self, nesting: Nesting, groups: list[Group], theta: np.ndarray, keys: np.ndarray, coarsen: bool = True
+    ) -> int:
         """Fill in the rows of these groups, whose substeps are multiples of 4. Returns the cost.
 
         Without `coarsen`, only the step h is run, for the sake of its variance.
         """
         spent = 0
-        for outcome in nesting.integrate([replace(group, merges=MERGES if coarsen else (1,)) for group in groups], theta[None], keys):
+        for outcome in nesting.integrate(
+            [replace(group, merges=MERGES if coarsen else (1,)) for group in groups], theta[None], keys
+        ):
             logs, at = outcome.terms.by_replicate, outcome.group.subjects
             deviations = shares(logs, axis=2) - 1 / logs.shape[2]
             self.values[at] = log_mean(logs, axis=2)
@@ -87,7 +99,7 @@ class StepTrial:
     def to_blame(self) -> np.ndarray:
         """2 for the subjects whose step should be halved to lower the bound, and 1 for the rest."""
         blame = self._blame()
-        return np.where(blame >= 0.5 * math.fsum(blame) / max(np.count_nonzero(blame), 1), 2, 1)
+        return np.where(blame >= 0.5 * math.fsum(blame) / max(int(np.count_nonzero(blame)), 1), 2, 1)
 
     def is_mostly_noise(self) -> bool:
         """Whether more nodes would lower the bound more surely than a shorter step."""
@@ -116,7 +128,9 @@ def refuse_if_stiff(nesting: Nesting, subject: int, inner: InnerMethod, theta: n
     slopes = np.array([[evaluate(each, values) for each in row] for row in jacobian(model.drift, x)])
     rate = -np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0)).real.min()
     if rate * inner.dt / inner.substeps > 2:
-        cause = f"the drift is too stiff, with a time scale of {1 / rate:.1g}. Replace the fast state by its equilibrium"
+        cause = (
+            f"the drift is too stiff, with a time scale of {1 / rate:.1g}. Replace the fast state by its equilibrium"
+        )
         raise ToleranceError(study.ids[subject], "step", cause)
 
 

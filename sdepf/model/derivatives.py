@@ -30,10 +30,11 @@ _RULES: dict[str, Callable[..., Any]] = {
     "arcsinh": lambda f, a, da: da / np.sqrt(1 + a * a),
     "erf": lambda f, a, da: 2 / math.sqrt(math.pi) * np.exp(-a * a) * da,
     "erfc": lambda f, a, da: -2 / math.sqrt(math.pi) * np.exp(-a * a) * da,
+    "remainder": lambda f, a, b, da, db: da - a // b * db,
     "maximum": lambda f, a, b, da, db: where(a < b, db, da),
     "minimum": lambda f, a, b, da, db: where(b < a, db, da),
     "where": lambda f, c, a, b, dc, da, db: where(c, da, db),
-    **dict.fromkeys(("floor", "less", "less_equal", "equal", "isfinite"), lambda *_: ZERO),
+    **dict.fromkeys(("floor", "floor_divide", "less", "less_equal", "equal", "isfinite"), lambda *_: ZERO),
 }
 
 

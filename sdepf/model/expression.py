@@ -9,7 +9,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from scipy import special
@@ -21,7 +21,8 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(np, name)
         for name in (
-            *("add", "subtract", "multiply", "divide", "negative", "power", "sqrt", "absolute", "floor"),
+            *("add", "subtract", "multiply", "divide", "negative", "power", "sqrt", "absolute"),
+            *("floor", "floor_divide", "remainder"),
             *("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "arcsin", "arctan", "arcsinh"),
             *("maximum", "minimum", "less", "less_equal", "equal", "isfinite", "where"),
         )
@@ -29,6 +30,9 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "erf": special.erf,
     "erfc": special.erfc,
 }
+JUMPS = ("floor", "floor_divide", "remainder", "less", "less_equal", "equal")
+KINKS = ("absolute", "maximum", "minimum")
+PARTIAL = ("sqrt", "power", "log")  # undefined below 0, and singular there
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -42,7 +46,7 @@ class Expr:
     """An operation on other expressions, or a leaf (a constant or a symbol) with a `label`."""
 
     __slots__ = ("__weakref__", "args", "label", "op")
-    _interned: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
+    _interned: ClassVar["weakref.WeakValueDictionary[Any, Expr]"] = weakref.WeakValueDictionary()
     op: str
     args: tuple["Expr", ...]
     label: Any
@@ -200,8 +204,6 @@ _SHORTHANDS: dict[str, Callable[..., Any]] = {
     "sign": lambda a: (a > 0) - (a < 0),
     "heaviside": lambda a, at_zero: where(a == 0, at_zero, a > 0),
     "ceil": lambda a: -np.floor(-a),
-    "floor_divide": lambda a, b: np.floor(a / b),
-    "remainder": lambda a, b: a - b * np.floor(a / b),
     "exp2": lambda a: np.exp(a * math.log(2)),
     "log2": lambda a: np.log(a) / math.log(2),
     "log10": lambda a: np.log(a) / math.log(10),
@@ -241,7 +243,11 @@ def in_order(roots: Iterable[Expr]) -> list[Expr]:
 
 def labels(roots: Iterable[Expr], *kinds: str) -> list[Any]:
     """The labels of the symbols of these kinds that `roots` depend on."""
-    return [node.label for node in in_order(roots) if node.op in kinds]
+    return [node.label for node in nodes_of(roots, *kinds)]
+
+
+def nodes_of(roots: Iterable[Expr], *ops: str) -> list[Expr]:
+    return [node for node in in_order(roots) if node.op in ops]
 
 
 def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import ModelError, is_number, listed, suggest
-from .distributions import Distribution, Exact, Normal
 from .derivatives import jacobian
-from .expression import ONE, ZERO, Expr, expression, in_order, labels, substitute
+from .distributions import Distribution, Exact, Normal
+from .expression import JUMPS, ONE, ZERO, Expr, expression, labels, nodes_of, substitute
 from .parameters import REAL, Population
 from .tracing import Tracer, flatten
 
@@ -119,7 +119,7 @@ class Model:
 
     def has_noise(self, theta: np.ndarray) -> bool:
         """Whether the states are random at any of these θ (..., names), for some value of the effects."""
-        population, at_zero = self.population, ~np.atleast_2d(theta).any(axis=0)
+        population, at_zero = self.population, np.count_nonzero(np.atleast_2d(theta), axis=0) == 0
         off = {
             Expr("parameter", label=j): ZERO
             for j, name in enumerate(population.declared)
@@ -161,21 +161,20 @@ class Model:
     def _read_doses(self, result: Any) -> dict[Any, tuple[int, Expr]]:
         if not (isinstance(result, Mapping) and all(isinstance(dose, Dose) for dose in result.values())):
             raise ModelError(f"expected a dict by CMT, as in {{1: sde.Dose('depot')}}, but got {result!r}.")
-        return {
-            cmt: (self._state_index(dose.state), expression(dose.bioavailability)) for cmt, dose in result.items()
-        }
+        return {cmt: (self._state_index(dose.state), expression(dose.bioavailability)) for cmt, dose in result.items()}
 
 
 def _is_linear(roots: list[Expr]) -> bool:
     states = [Expr("state", label=label) for label in labels(roots, "state")]
-    jumps = [node for node in in_order(roots) if node.op in ("floor", "less", "less_equal", "equal")]
-    return not labels([*jacobian(roots, states).flat, *jumps], "state")
+    return not labels([*jacobian(roots, states).flat, *nodes_of(roots, *JUMPS)], "state")
 
 
 def _read_outputs(result: Any) -> dict[Any, Distribution]:
     outputs = dict(result) if isinstance(result, Mapping) else {None: result}
     if not (outputs and all(isinstance(each, Distribution) for each in outputs.values())):
-        raise ModelError(f"expected a distribution, such as sde.Normal(mean, sd), or a dict of them by DVID, but got {result!r}.")
+        raise ModelError(
+            f"expected a distribution, such as sde.Normal(mean, sd), or a dict of them by DVID, but got {result!r}."
+        )
     if not _is_linear([each.location for each in outputs.values() if isinstance(each, Exact)]):
         raise ModelError("sde.Exact needs a value that is linear in the states. Make that value a state of its own.")
     return outputs

@@ -53,7 +53,9 @@ class Terms:
     @property
     def se(self) -> np.ndarray:
         """The Monte Carlo error of `value`."""
-        return np.where((self.value > -np.inf) | (self.weights.shape[1] == 1), np.sqrt(self._variances.sum(axis=1)), np.inf)
+        return np.where(
+            (self.value > -np.inf) | (self.weights.shape[1] == 1), np.sqrt(self._variances.sum(axis=1)), np.inf
+        )
 
     @property
     def se_doubt(self) -> np.ndarray:
@@ -67,7 +69,9 @@ class Terms:
     @property
     def collapsed(self) -> np.ndarray:
         """Whether so few terms carry the sum that its standard error cannot be trusted."""
-        return (self.ess < np.minimum(effective_size(self.ideal_weights) / (4 * self.modes), ENOUGH_ESS)) & (self.value > -np.inf)
+        return (self.ess < np.minimum(effective_size(self.ideal_weights) / (4 * self.modes), ENOUGH_ESS)) & (
+            self.value > -np.inf
+        )
 
     @property
     def mean_z(self) -> np.ndarray:
@@ -134,4 +138,6 @@ def apply_rule(
 
     logs = logs.reshape(*logs.shape[:3], -1)
     shape = logs[:, 0].shape
-    return Terms(logs, z.reshape(*shape, dim), shares(ideal.reshape(shape), axis=(1, 2)), rule.random, placement.modes), placement
+    return Terms(
+        logs, z.reshape(*shape, dim), shares(ideal.reshape(shape), axis=(1, 2)), rule.random, placement.modes
+    ), placement

@@ -54,7 +54,9 @@ def climb(log_f: LogFunction, which: np.ndarray, z: np.ndarray, scale: np.ndarra
         reach[back] = np.maximum(np.linalg.norm(step[back], axis=1), 1e-3)
         scale[back[height[back] == -np.inf]] /= 10  # the stencil may straddle the edge of the domain
         left = np.linalg.norm(np.linalg.solve(scale[back], step[back, :, None])[..., 0], axis=1)
-        back = back[np.where(height[back] == -np.inf, np.isfinite(f[~better, 0]) & (scale[back, 0, 0] > 1e-6), left > tolerance)]
+        back = back[
+            np.where(height[back] == -np.inf, np.isfinite(f[~better, 0]) & (scale[back, 0, 0] > 1e-6), left > tolerance)
+        ]
 
         on, f = active[better], f[better]
         z[on], height[on] = trial[better], f[:, 0]
@@ -112,13 +114,15 @@ def _distinct(peaks: Peaks, members: np.ndarray, most: int) -> list[int]:
     return kept[:most]
 
 
-def find_modes(log_f: LogFunction, count: int, dim: int, most: int, tolerance: float) -> list[tuple[np.ndarray, Placement]]:
+def find_modes(
+    log_f: LogFunction, count: int, dim: int, most: int, tolerance: float
+) -> list[tuple[np.ndarray, Placement]]:
     """Up to `most` modes of each integrand, as groups of integrands that have equally many.
 
     The search can miss a mode. An integrand without any finite value gets the prior's placement.
     """
     everyone = np.arange(count)
-    scatter = 1.5 * ndtri((sobol_cells(dim, 5)[1:] / 32))  # includes 0; the same in every call
+    scatter = 1.5 * ndtri(sobol_cells(dim, 5)[1:] / 32)  # includes 0; the same in every call
     at_scatter = _with_prior(log_f, everyone, np.broadcast_to(scatter, (count, *scatter.shape)))
     unit = np.tile(np.eye(dim), (count, 1, 1))
     peaks = climb(log_f, everyone, scatter[at_scatter.argmax(axis=1)], 0.3 * unit, tolerance)
@@ -128,7 +132,7 @@ def find_modes(log_f: LogFunction, count: int, dim: int, most: int, tolerance: f
     owner, starts = _rival_starts(log_f, peaks, scatter, at_scatter, most + 1)
     rivals = climb(log_f, owner, starts, peaks.scale[owner], tolerance)
     peaks, owner = Peaks(*map(np.concatenate, zip(peaks, rivals, strict=True))), np.append(everyone, owner)
-    chosen = [[k] for k in everyone]
+    chosen = [[k] for k in range(count)]
     for k in np.unique(owner[count:]):
         chosen[k] = _distinct(peaks, np.flatnonzero(owner == k), most)
 

@@ -15,7 +15,6 @@ MAX_NODES = 2**22  # per subject
 MAX_NODES_PER_SIDE = 1000
 
 
-
 def log_normal_density(z: np.ndarray) -> np.ndarray:
     return -0.5 * (np.einsum("...i,...i->...", z, z) + z.shape[-1] * math.log(2 * math.pi))
 

@@ -73,7 +73,9 @@ def integrate(
         if values.size != len(b):
             raise ValueError(f"log_f must return one value per row of b: it gave shape {values.shape} for {b.shape}.")
         if (bad := ~(values.ravel() < np.inf)).any():
-            raise ValueError(f"log_f is {values.ravel()[bad][0]} at b = {b[bad][0]}. Return -inf where the function is 0.")
+            raise ValueError(
+                f"log_f is {values.ravel()[bad][0]} at b = {b[bad][0]}. Return -inf where the function is 0."
+            )
         return values.reshape(z.shape[:-1])
 
     placement = Placement.prior(1, 1, dim)
@@ -82,7 +84,11 @@ def integrate(
     terms, _ = apply_rule(lambda _, z, __: at(z), rule, placement, named_keys(seed, "integrate", [""]), repeats=1)
     warnings = []
     if terms.collapsed[0]:
-        warnings.append("A few nodes carry the integral, so its value and error are unreliable. Use more, or sde.outer.Sobol.")
+        warnings.append(
+            "A few nodes carry the integral, so its value and error are unreliable. Use more, or sde.outer.Sobol."
+        )
     if terms.value[0] == -np.inf:
         warnings.append("The function is 0 at every node.")
-    return Integral(float(terms.value[0]), float(widened(terms.se, terms.se_doubt)[0]), float(terms.ess[0]), seed, warnings)
+    return Integral(
+        float(terms.value[0]), float(widened(terms.se, terms.se_doubt)[0]), float(terms.ess[0]), seed, warnings
+    )

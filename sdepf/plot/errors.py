@@ -36,7 +36,13 @@ def variance(result: Diagnosis | VarianceStudy, ax: Axes | None = None) -> Figur
         table = table[table["sd"] > 0].dropna(subset="particles").assign(variance=table["sd"] ** 2)
         keys = ["inner", *(name for name in ("dt", "scheme", "outer", "nodes") if table[name].nunique() > 1)]
         lines = [
-            (", ".join(f"{name} {value:g}" if name in ("dt", "nodes") else str(value) for name, value in zip(keys, key, strict=True)), rows)
+            (
+                ", ".join(
+                    f"{name} {value:g}" if name in ("dt", "nodes") else str(value)
+                    for name, value in zip(keys, key, strict=True)
+                ),
+                rows,
+            )
             for key, rows in table.groupby(keys, dropna=False)
         ]
         dof = result.runs["repeat"].max()
@@ -48,7 +54,15 @@ def variance(result: Diagnosis | VarianceStudy, ax: Axes | None = None) -> Figur
         return nothing_to_show(ax, "No particle noise")
     for k, (label, rows) in enumerate(lines):
         errors = rows["variance"] * np.sqrt(2 / dof) if dof else None
-        ax.errorbar(rows["particles"], rows["variance"], errors, fmt="o-", markersize=4, color=f"C{k}" if dof else COLOURS["particles"], label=label)
+        ax.errorbar(
+            rows["particles"],
+            rows["variance"],
+            errors,
+            fmt="o-",
+            markersize=4,
+            color=f"C{k}" if dof else COLOURS["particles"],
+            label=label,
+        )
         particles, last = rows["particles"].to_numpy(float), rows.iloc[-1]
         ax.plot(particles, last["variance"] * last["particles"] / particles, label=None if k else "1/N", **GUIDE_LINE)
     ax.set(xscale="log", yscale="log")
@@ -64,7 +78,10 @@ def nodes(diagnosis: Diagnosis, ax: Axes | None = None) -> Figure:
     ladder, reference = diagnosis.nodes.iloc[:-1], diagnosis.nodes.iloc[-1]
     ax.axhspan(-2 * reference["se"], 2 * reference["se"], color="0.9", label="reference")
     ax.axhline(0, **GUIDE_LINE)
-    difference, style = ladder["value"] - reference["value"], {"fmt": "o-", "markersize": 4, "color": COLOURS["nodes"]}
+    difference, style = (
+        ladder["value"] - reference["value"],
+        dict[str, Any](fmt="o-", markersize=4, color=COLOURS["nodes"]),
+    )
     ax.errorbar(ladder["nodes"], difference, 2 * ladder["se"], label=ladder["rule"].iloc[0], **style)
     ax.set_xscale("log")
     _ticks(ax, ladder["nodes"])
@@ -73,7 +90,10 @@ def nodes(diagnosis: Diagnosis, ax: Axes | None = None) -> Figure:
 
 def step(diagnosis: Diagnosis, ax: Axes | None = None) -> Figure:
     """The value, less its extrapolated limit, as the step is halved. Bars are two standard errors."""
-    ax, steps = _panel(diagnosis, ax, "step", "Step, relative to the one in use", "Log-likelihood less its limit"), diagnosis.steps
+    ax, steps = (
+        _panel(diagnosis, ax, "step", "Step, relative to the one in use", "Log-likelihood less its limit"),
+        diagnosis.steps,
+    )
     if steps.empty:
         return nothing_to_show(ax, "No steps")
     ax.axhspan(-diagnosis.tolerance, diagnosis.tolerance, color="0.9", label="tolerance")
@@ -97,7 +117,14 @@ def integrand(diagnosis: Diagnosis, subject: Any = None, effect: str | None = No
     cut = integrand_slice(diagnosis, subject, effect)
     ax.plot(cut.b, cut.integrand, color=COLOURS["nodes"], label="prior \N{MULTIPLICATION SIGN} likelihood")
     ax.plot(cut.b, cut.prior, label="prior", **GUIDE_LINE)
-    ax.plot(cut.nodes, np.full(len(cut.nodes), -0.04), "|", color="black", alpha=max(min(30 / len(cut.nodes), 1), 0.15), label="nodes")
+    ax.plot(
+        cut.nodes,
+        np.full(len(cut.nodes), -0.04),
+        "|",
+        color="black",
+        alpha=max(min(30 / len(cut.nodes), 1), 0.15),
+        label="nodes",
+    )
     ax.set(xlabel=f"Effect on {plain(cut.effect)}", xlim=(cut.b[0], cut.b[-1]), ylim=(-0.1, 1.35), yticks=[0, 0.5, 1])
     return finished(ax, ncols=3, loc="upper center", columnspacing=1, handlelength=1.5)
 
@@ -105,7 +132,10 @@ def integrand(diagnosis: Diagnosis, subject: Any = None, effect: str | None = No
 def error_shares(diagnosis: Diagnosis, ax: Axes | None = None) -> Figure:
     """The share of each level's squared error, for the subjects that have the most."""
     check(diagnosis, Diagnosis, "sde.diagnose(lik)")
-    ax, squares = panel(ax, "Largest shares of each error", "Subject", "Share of the squared error (%)"), diagnosis.by_subject.clip(-1e100, 1e100) ** 2
+    ax, squares = (
+        panel(ax, "Largest shares of each error", "Subject", "Share of the squared error (%)"),
+        diagnosis.by_subject.clip(-1e100, 1e100) ** 2,
+    )
     shares = 100 * (squares / squares.sum()).dropna(axis=1)
     if shares.empty:
         return nothing_to_show(ax, "No error")

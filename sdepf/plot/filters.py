@@ -24,13 +24,28 @@ def filter_bands(result: Conditional, state: str | None = None, ax: Axes | None 
     states = [name.removesuffix("_mean") for name in steps if name.endswith("_mean")]
     if state is not None and state not in states:
         raise ValueError(f"{state!r} is not a state. {suggest(state, states, 'states')}")
-    name, outputs = state or "fitted", steps.groupby("DVID") if "DVID" in steps and state is None else [("", steps)]
+    name, outputs = (state or "fitted", steps.groupby("DVID") if "DVID" in steps and state is None else [("", steps)])
     for k, (output, rows) in enumerate(outputs):
         colour, prefix = f"C{k}" if output != "" else MAIN, f"DVID {plain(output)}: " if output != "" else ""
-        ax.fill_between(rows["TIME"], rows[f"{name}_q05"], rows[f"{name}_q95"], color=colour, alpha=0.25, linewidth=0, label=prefix + "90% band")
+        ax.fill_between(
+            rows["TIME"],
+            rows[f"{name}_q05"],
+            rows[f"{name}_q95"],
+            color=colour,
+            alpha=0.25,
+            linewidth=0,
+            label=prefix + "90% band",
+        )
         ax.plot(rows["TIME"], rows[f"{name}_q50"], color=colour, label=None if prefix else "median")
         if state is None:
-            ax.plot(rows["TIME"], rows["DV"], "o", color=colour if prefix else "black", markersize=4, label=None if prefix else "data")
+            ax.plot(
+                rows["TIME"],
+                rows["DV"],
+                "o",
+                color=colour if prefix else "black",
+                markersize=4,
+                label=None if prefix else "data",
+            )
     return finished(ax)
 
 

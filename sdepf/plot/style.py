@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = {"particles": "#0072B2", "nodes": "#E69F00", "step": "#009E73"}
-MAIN, GUIDE_LINE = COLOURS["particles"], {"color": "0.45", "linestyle": "--", "linewidth": 1}
+MAIN = COLOURS["particles"]
+GUIDE_LINE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 1}
 
 
 def plain(text: object) -> str:

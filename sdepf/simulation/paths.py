@@ -35,13 +35,18 @@ class Paths:
     def owners(self) -> np.ndarray:
         return self.study.owners[self.study.kind == OBSERVE]
 
-    def at_step(self, dt: float, substeps: int = 1, subjects: np.ndarray | None = None, moments: bool = False) -> np.ndarray:
+    def at_step(
+        self, dt: float, substeps: int = 1, subjects: np.ndarray | None = None, moments: bool = False
+    ) -> np.ndarray:
         """With `moments`, the Kalman means and SDs with nothing observed stand in for the states."""
         study, replicates, states = self.study, self.keys.shape[1], len(self.study.model.states)
         subjects = np.arange(len(study.ids)) if subjects is None else subjects
         program = study.program(forecast_equations if moments else particle_equations, self.scheme)
         schedule = study.schedule(dt, substeps, subjects)
-        width, records = states * (1 + moments), np.flatnonzero((study.kind == OBSERVE) & np.isin(study.owners, subjects))
+        width, records = (
+            states * (1 + moments),
+            np.flatnonzero((study.kind == OBSERVE) & np.isin(study.owners, subjects)),
+        )
         result = np.empty((len(records), replicates, width))
         size = max(CHUNK // (replicates * study.longest(subjects) * (program.states + 1)), 1)
         for part in np.split(subjects, np.arange(size, len(subjects), size)):

@@ -1,22 +1,21 @@
-"""A model bound to data: the records that the kernels step through, checked against the model."""
+"""The records that the kernels step through."""
 
-import re
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sdepf_kernels import layout
 from sdepf_kernels.layout import DOSE, OBSERVE, START, Program, Schedule
 
-from .codegen import CompiledProgram, Equations, compile_program
-from .codegen.symbols import TARGET
-from .data import Data
-from .errors import DataError, ModelError, TooLarge, listed, suggest
-from .model import Distribution, Exact, LogNormal, Model
-from .model.expression import TIME, Expr, evaluate, labels
-from .model.tracing import flatten
+from ..codegen import CompiledProgram, Equations, compile_program
+from ..codegen.symbols import TARGET
+from ..data import Data
+from ..errors import DataError, ModelError, TooLarge, listed, suggest
+from ..model import Distribution, Model
+from ..model.expression import TIME, Expr, evaluate, labels
+from .binding import Binding
 
 MAX_STEPS = 10**7  # per subject
 
@@ -36,16 +35,16 @@ class Study:
         self.model, self.data, self.ids = model, data, data.subjects
         self._programs: dict[Any, CompiledProgram] = {}
 
-        rows = data.records
+        rows, binding = data.records, Binding(model, data)
         subject, time = rows["subject"].to_numpy(), rows["TIME"].to_numpy()
         observed = "observation" if scored or (rows["kind"] == "observation").any() else "missing"
         is_observation, is_dose = ((rows["kind"] == each).to_numpy(copy=True) for each in (observed, "dose"))
-        target = np.where(is_dose, self._dose_targets(rows, is_dose), np.nan)
-        target[is_observation] = self._outputs(rows[is_observation])
+        target = np.where(is_dose, binding.dose_targets(rows, is_dose), np.nan)
+        target[is_observation] = binding.outputs(rows[is_observation])
         if scored:
-            is_observation[is_observation] = self._scorable(rows[is_observation], target[is_observation])
+            is_observation[is_observation] = binding.scorable(rows[is_observation], target[is_observation])
         kind, value = np.where(is_observation, OBSERVE, DOSE), np.where(is_dose, rows["AMT"], rows["DV"])
-        covariates = [self._covariate(name) for name in model.covariates]
+        covariates = [binding.covariate(name) for name in model.covariates]
         fields = np.column_stack([time, value, target, *covariates])
 
         starts = np.zeros((len(self.ids), fields.shape[1]))
@@ -53,13 +52,15 @@ class Study:
         starts[present] = fields[first_row]
         if model.t0 != "first" and model.states:
             starts[:, layout.TIME] = model.t0
-            self._refuse(
+            binding.refuse(
                 rows[time < model.t0],
-                lambda row: f"the record is at time {row.TIME:g}, before t0 = {model.t0:g}, where the initial "
-                'state holds. Give the model an earlier t0, or t0="first" to start at each subject\'s first record.',
+                lambda row: (
+                    f"the record is at time {row.TIME:g}, before t0 = {model.t0:g}, where the initial "
+                    'state holds. Give the model an earlier t0, or t0="first" to start at each subject\'s first record.'
+                ),
             )
 
-        changes = np.diff(fields[:, layout.COVARIATES :], axis=0, prepend=np.nan).any(axis=1)
+        changes = np.count_nonzero(np.diff(fields[:, layout.COVARIATES :], axis=0, prepend=np.nan), axis=1) > 0
         changes[first_row] = False
         last = np.full(len(self.ids), -1)
         np.maximum.at(last, subject[kind == OBSERVE], np.flatnonzero(kind == OBSERVE))
@@ -74,106 +75,8 @@ class Study:
         #: Each record's subject.
         self.owners = np.repeat(np.arange(len(self.ids)), np.diff(self.first))
         self.gaps = np.where(self.kind == START, 0, np.diff(self.records[:, layout.TIME], prepend=0))
+        self.takes_steps = bool(model.states and self.gaps.any())
         self.dosed = bool((self.kind == DOSE).any())
-
-    def _refuse(self, rows: pd.DataFrame, problem: str | Callable[[Any], str]) -> None:
-        if len(rows):
-            raise DataError(f"{self.data.where(rows.index[0])}: {problem if isinstance(problem, str) else problem(rows.iloc[0])}")
-
-    def _outputs(self, rows: pd.DataFrame) -> np.ndarray:
-        """Which of the model's outputs each observation is of."""
-        model, columns = self.model, self.data.columns
-        if rows.empty:
-            raise DataError(
-                f"The table has no observations: {columns['dv']} is missing or ignored on every row. "
-                'Check that dv="..." names the right column.'
-            )
-        if "time" not in columns and (model.states or labels(flatten(model.outputs), "time")):
-            known = suggest("TIME", self.data.table.cells.columns, "columns")
-            raise DataError(f'The model needs times, but the table has no TIME. Name it with time="...". {known}')
-        if None not in model.outputs:
-            return self._outputs_by_dvid(rows)
-        for role, given in (("cmt", rows[rows["CMT"] != 0]), ("dvid", rows[rows["DVID"] != ""])):
-            if len(given) and columns[role] not in model.covariates:
-                self._refuse(
-                    given[given[role.upper()] != given[role.upper()].iloc[0]],
-                    f"the observations differ in {columns[role]}, but the model has one output. Let `observe` return "
-                    f"a dict by that column's values, and read it with dvid={columns[role]!r}.",
-                )
-        return np.zeros(len(rows))
-
-    def _outputs_by_dvid(self, rows: pd.DataFrame) -> np.ndarray:
-        if "dvid" not in self.data.columns:
-            raise DataError('The model has outputs by DVID, but the table has no such column. Name it with dvid="...".')
-        known = {re.sub(r"\.0*$", "", str(label)): k for k, label in enumerate(self.model.outputs)}
-        targets = rows["DVID"].str.replace(r"\.0*$", "", regex=True).map(known).to_numpy(float)
-        self._refuse(
-            rows[np.isnan(targets)],
-            lambda row: f"the output {row.DVID!r} has no distribution. Add it to `observe`, which has: {listed(known)}.",
-        )
-        return targets
-
-    def _scorable(self, rows: pd.DataFrame, targets: np.ndarray) -> np.ndarray:
-        """Check the observations against their distributions. An exact one counts once, however often given."""
-
-        def under(family: type) -> np.ndarray:
-            return np.isin(targets, [k for k, each in enumerate(self.model.outputs.values()) if isinstance(each, family)])
-
-        self._refuse(
-            rows[under(LogNormal) & (rows["DV"] <= 0)],
-            lambda row: f"the observation is {row.DV:g}, but LogNormal needs positive values. "
-            "Leave the cell empty if it is missing, or choose sde.Normal.",
-        )
-        if not self.model.observes_exactly:
-            return np.ones(len(rows), bool)
-        again = under(Exact) & rows.duplicated(["subject", "TIME", "DVID"]).to_numpy()
-        self._refuse(
-            rows[again & ~rows.duplicated(["subject", "TIME", "DVID", "DV"])],
-            "this exact observation differs from another at the same time. Remove one, or choose sde.Normal.",
-        )
-        return ~again
-
-    def _dose_targets(self, rows: pd.DataFrame, is_dose: np.ndarray) -> np.ndarray:
-        known = list(self.model.doses)
-        if self.model.declares_doses and known and not is_dose.any():
-            raise DataError('The model declares doses, but the table has no dose row. Name the amounts with amt="...".')
-        targets = rows["CMT"].map({cmt: k for k, cmt in enumerate(known)}).to_numpy(float)
-        self._refuse(
-            rows[is_dose & np.isnan(targets)],
-            lambda row: f"the dose goes into CMT {row.CMT:g}, which the model does not have (it has "
-            f"{listed(known) or 'none'}). Correct CMT, or say where it goes with the model's `doses`.",
-        )
-        return targets
-
-    def _covariate(self, name: str) -> np.ndarray:
-        """A column in record order. An empty cell takes the subject's last value, or else its next."""
-        table, rows = self.data.table, self.data.records
-        names = list(table.cells.columns)
-        matches = [each for each in names if each == name]
-        if name.isupper() or len(name) > 1:  # p.k, with a column K, is more likely a misspelt parameter
-            matches = matches or [each for each in names if str(each).lower() == name.lower()]
-        if len(matches) > 1:
-            raise DataError(f"The table has {len(matches)} columns named {name!r}. Rename all but one.")
-        if not matches:
-            known = suggest(name, [*self.model.population.declared, *names], "parameters and columns")
-            raise ModelError(
-                f"{name!r} is neither a parameter nor a column of the data ({self.model.covariates[name]})\n"
-                + (f"Write x.{name} for the state." if name in self.model.states else f"Add it to `parameters`. {known}")
-            )
-        values, bad = (each[rows.index] for each in table.numbers(matches[0]))
-        self._refuse(
-            rows[bad],
-            lambda row: f"the model uses the covariate {name}, but it is {table.text(matches[0]).iloc[row.name]!r} "
-            "here. Covariates must be numbers: code a category as columns of 0 and 1.",
-        )
-        subject = rows["subject"].to_numpy()
-        filled = pd.Series(values).groupby(subject).ffill().groupby(subject).bfill().to_numpy()
-        self._refuse(
-            rows[np.isnan(filled)],
-            f"the model uses the covariate {name}, but it is missing on all of this subject's rows. "
-            "Fill it in on at least one.",
-        )
-        return filled
 
     def index(self, subject: Any) -> int:
         """The position of the subject with this ID, given as text or as a number."""
@@ -203,8 +106,9 @@ class Study:
 
     @property
     def typical_gap(self) -> float:
+        """The median, unless clusters of nearly equal times have made that tiny."""
         gaps = self.gaps[self.gaps > 0]
-        return float(np.median(gaps)) if gaps.size else 1.0
+        return max(float(np.median(gaps)), math.fsum(gaps) / gaps.size / 2) if gaps.size else 1.0
 
     def steps(self, dt: float, substeps: int) -> np.ndarray:
         """By record: the gap before it is cut into ``ceil(gap / dt) * substeps`` equal steps."""
@@ -236,7 +140,10 @@ class Study:
             TIME: fields[..., layout.TIME],
             TARGET: fields[..., layout.TARGET],
             **{Expr("parameter", label=j): parameters[..., j] for j in range(parameters.shape[-1])},
-            **{Expr("covariate", label=j): fields[..., layout.COVARIATES + j] for j in range(len(self.model.covariates))},
+            **{
+                Expr("covariate", label=j): fields[..., layout.COVARIATES + j]
+                for j in range(len(self.model.covariates))
+            },
         }
 
     def theta(self, given: Mapping[str, float] | None) -> np.ndarray:
@@ -259,7 +166,9 @@ class Study:
             if not (sd >= 0).all():
                 worst = int(np.argmin(sd >= 0))
                 subject = self.ids[self.owners[records[worst]]]
-                causes = [f"{model.population.names[j]!r} = {theta[j]:g}" for j in labels([distribution.sd], "parameter")]
+                causes = [
+                    f"{model.population.names[j]!r} = {theta[j]:g}" for j in labels([distribution.sd], "parameter")
+                ]
                 raise ModelError(
                     f"The SD of {what} is {sd[worst]:g} for subject {subject}, but an SD cannot be negative. "
                     f"Change {listed(causes) or 'its formula'}; sde.positive(...) keeps a parameter above 0."
