@@ -102,6 +102,11 @@ def test_a_tiny_start_does_not_trap_an_sd_at_zero():
     assert_matches(fit, "ovary_ou_noise")
 
 
+def test_the_flat_stretch_beside_zero_is_not_taken_for_a_maximum():
+    fit = sde.fit(sde.Likelihood(*models.case("orange_sde")), start("orange_sde", 1 / 3, 3, 3, 1 / 3), seed=6)
+    assert_matches(fit, "orange_sde")
+
+
 def test_correlations_inside_their_range():
     model = sde.Model(
         observe=lambda x, p, t: {k: sde.Normal(p[name], 0.2) for k, name in enumerate("uvw")},

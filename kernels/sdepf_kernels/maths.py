@@ -40,11 +40,12 @@ def exp(x: float) -> float:
     x = select(x < -760.0, -760.0, x)
     shifted = x * LOG2_E + (ROUNDER + 2046.0)
     k = shifted - (ROUNDER + 2046.0)
-    fraction = 1.0 + _expm1_near_zero(x - k * LN2_HIGH - k * LN2_LOW)
+    excess = _expm1_near_zero(x - k * LN2_HIGH - k * LN2_LOW)
     # 2**k as two factors, so that overflow and gradual underflow happen in the product.
     exponents = bits64(shifted)
     half = exponents >> U(1)
-    return fraction * from_bits64(half << U(52)) * from_bits64((exponents - half) << U(52))
+    scale = from_bits64(half << U(52))
+    return (scale + scale * excess) * from_bits64((exponents - half) << U(52))
 
 
 @inline

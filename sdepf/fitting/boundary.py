@@ -39,11 +39,12 @@ def edge_is_as_good(objective: Objective, theta: np.ndarray, j: int, edge: float
 
 
 def way_back_in(objective: Objective, theta: np.ndarray, j: int, scale: Scale, start: float) -> float | None:
-    """A better value than the edge at which θ[j] lies; None if there is none, NaN if θ[j] changes nothing.
+    """A better value than θ[j], which is at or near an edge; None if there is none, NaN if θ[j] changes nothing.
 
     `start` sets where to look.
     """
-    values = theta[j] + (start - theta[j]) * RUNGS
+    edge = scale.nearest_edge(theta[j])
+    values = edge + (start - edge) * RUNGS
     values = values[(values > scale.low) & (values < scale.high)]
     gains, margin = _gains(objective, theta, j, values, sign=1)
     if (abs(gains[np.isfinite(gains)]) < NO_CHANGE).all() and np.isfinite(gains[: len(gains) // 2]).all():

@@ -169,7 +169,7 @@ class Search:
         """Near the top, move a weakly determined parameter to its edge if that is as good."""
         for k, (j, scale) in enumerate(zip(coordinates.free, coordinates.scales, strict=True)):
             if local.length < 2 and coordinates.bounded[k] and local.se[k] > 0.5 and releases[j] < 2:
-                edge = min(scale.low, scale.high, key=lambda edge: abs(edge - self.theta[j]))
+                edge = scale.nearest_edge(self.theta[j])
                 if edge_is_as_good(objective, self.theta, j, edge):
                     self.theta = np.where(np.arange(len(self.theta)) == j, edge, self.theta)
                     self.pinned.add(j)
@@ -177,10 +177,13 @@ class Search:
         return False
 
     def _release(self, objective: Objective, releases: Counter[int]) -> bool:
-        for j in sorted(self.pinned - self.idle):
+        """Look for better values of what is at an edge, or so near one that its link scale has gone flat."""
+        coordinates, local = self.coordinates, self.quadratic
+        flat = np.compress(local.flat & coordinates.bounded, coordinates.free).tolist() if local else []
+        for j in sorted(self.pinned - self.idle) + [j for j in flat if releases[j] < 2]:
             scale = self.population.parameters[self.population.names[j]].scale
             better = way_back_in(objective, self.theta, j, scale, self._start[j])
-            if better is None:
+            if better is None or (math.isnan(better) and j not in self.pinned):
                 continue
             self.theta = np.where(
                 np.arange(len(self.theta)) == j, self._start[j] if math.isnan(better) else better, self.theta

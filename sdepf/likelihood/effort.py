@@ -118,7 +118,7 @@ class Effort:
         """Refuse a plan that would have these `costs`."""
         total = max(costs.sum(), self.spent)
         if total > self.cost_limit:
-            cause = f"the estimate would take about {total:.0e} particle-steps, over the cost_limit of {self.cost_limit:.0e}"
+            cause = f"it would take about {total:.0e} particle-steps, over the cost_limit of {self.cost_limit:.0e}"
         elif np.any(too_large):
             cause = "it would need more of them than one subject may have"
         else:

@@ -24,6 +24,9 @@ class Scale:
     link: Callable[[Any], Any] = field(compare=False, repr=False)
     inverse: Callable[[Any], Any] = field(compare=False, repr=False)
 
+    def nearest_edge(self, value: float) -> float:
+        return min(self.low, self.high, key=lambda edge: abs(edge - value))
+
     def slope(self, value: float) -> float:
         """The derivative of `inverse` where it gives `value`."""
         return math.prod(abs(value - edge) for edge in (self.low, self.high) if math.isfinite(edge))
