@@ -104,13 +104,12 @@ def test_losing_particles_at_a_boundary_is_not_silent():
 
 
 @pytest.mark.parametrize("forcing", [0, 1e-9], ids=["exact", "by steps"])
-def test_a_stiff_drift_is_right_or_refused(forcing):
+@pytest.mark.parametrize("rate", [2e3, 1e8])
+def test_the_noise_of_a_stiff_state_is_seen(forcing, rate):
     y = np.array([0.2, -0.4, 0.1])
     lik = sde.Likelihood(models.ou(drift=lambda x, p, t: {"X": -p.k * x.X + forcing * t}), models.table([1, 2, 3], y))
     truth = stats.norm.logpdf(y, 0, np.sqrt(0.1 + 0.09)).sum()
-    assert_within_budget(lik.marginal({"k": 2000, "s": 20}, seed=1), truth, slack=1e-8)
-    with pytest.raises(sde.ToleranceError, match="too stiff"):
-        lik.marginal({"k": 1e8, "s": 1e4})
+    assert_within_budget(lik.marginal({"k": rate, "s": np.sqrt(0.2 * rate)}, seed=1), truth, slack=1e-8)
 
 
 def test_a_tolerance_out_of_reach_names_the_subject_and_the_level():

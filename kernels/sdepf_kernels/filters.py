@@ -71,7 +71,7 @@ def _load(
     share = min(GUIDE_LANES // filters, particles)
     tile = lane = row = 0
     for node in range(filters):
-        if program.inputs and not (node and same_timing(schedule, parameters[node, 0], parameters[row, 0])):
+        if schedule.timed and not (node and same_timing(schedule, parameters[node, 0], parameters[row, 0])):
             row = node
             lay_out(program, schedule, subject, parameters[node, 0], work.timetable, np.int64(row))
         for particle in range(particles):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import Floats, Integers, helper, inline, kernel
-from .layout import LANES, OBSERVE, START, STRIDE, TIME, Nodes, Program, Schedule
+from .layout import ENDS_GAP, LANES, OBSERVE, START, STRIDE, TIME, Nodes, Program, Schedule
 from .maths import INF
-from .tiles import Workspace, apply, enter_piece, padded
+from .tiles import Workspace, apply, enter_piece, padded, place_in_gap
 from .timetable import lay_out
 
 REACH = 7.0  # SDs to each side; what lies beyond is kept in the outermost cells
@@ -176,7 +176,7 @@ def _weigh(program: Program, grid: Cells, work: Workspace) -> tuple[float, float
 
 @helper
 def _apply(
-    address: int, grid: Cells, work: Workspace, record: Floats, t: float, h: float, first: bool, last: bool
+    address: int, grid: Cells, work: Workspace, record: Floats, t: float, h: float, first: int, last: int
 ) -> None:
     for tile in range(work.tiles.shape[0]):
         lanes = padded(min(grid.mass.size - tile * LANES, LANES))
@@ -188,13 +188,13 @@ def run_grids(
     program: Program, schedule: Schedule, nodes: Nodes, grid: Cells, work: Workspace, out: GridOutput
 ) -> None:
     """Filter each node's first set of parameters."""
-    functions, mass, yes = program.particle, grid.mass, np.bool_(1)
+    functions, mass = program.particle, grid.mass
     for node in range(nodes.subjects.size):
         subject, parameters = nodes.subjects[node], nodes.parameters[node, 0]
         for cell in range(mass.size):
             for p in range(parameters.size):
                 work.flat_tiles[_at(program, cell) + (program.states + p) * STRIDE] = parameters[p]
-        if program.inputs:
+        if schedule.timed:
             lay_out(program, schedule, subject, parameters, work.timetable, np.int64(0))
 
         for position in range(schedule.first[subject + 1] - schedule.first[subject]):
@@ -206,11 +206,11 @@ def run_grids(
                 for k in range(steps):
                     if work.stop[0]:
                         return
-                    previous = schedule.records[index - 1]
-                    _apply(functions.step, grid, work, previous, begins + k * h, h, k == 0, k == steps - 1)
+                    previous, (first, last) = schedule.records[index - 1], place_in_gap(k, steps, later)
+                    _apply(functions.step, grid, work, previous, begins + k * h, h, first, last)
                     out.stray[node] += _regrid(program, grid, work)
             event = functions.start if kind == START else functions.observe if kind == OBSERVE else functions.dose
-            _apply(event, grid, work, record, record[TIME], 0.0, yes, yes)
+            _apply(event, grid, work, record, record[TIME], 0.0, np.int64(1), np.int64(ENDS_GAP))
             if kind == START:
                 for cell in range(mass.size):
                     mass[cell] = cell == 0

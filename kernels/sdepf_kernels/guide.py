@@ -8,9 +8,9 @@ Every lane then needs a single round from the anchor, which also makes its guide
 import numpy as np
 
 from .jit import Floats, helper, inline
-from .layout import ALL_OBSERVATIONS, NEXT_TIME, OBSERVE, START, TIME, VECTOR, Nodes, Program, Schedule
+from .layout import ALL_OBSERVATIONS, ENDS_GAP, NEXT_TIME, OBSERVE, START, TIME, VECTOR, Nodes, Program, Schedule
 from .maths import INF
-from .tiles import Workspace, apply, enter_piece, reach
+from .tiles import Workspace, apply, enter_piece, place_in_gap, reach
 from .timetable import lay_out
 
 MOST_ROUNDS = 80
@@ -44,13 +44,13 @@ def build_guide(
         moved, slot = steps > 0 or (moved and not observed), slot - 1
         if schedule.kind[index] != START:
             event = program.backward.observe if observed else program.backward.dose
-            apply(event, work, zero, zero, slot, record, record[TIME], 0.0, lanes, np.bool_(1), np.bool_(1))
+            apply(event, work, zero, zero, slot, record, record[TIME], 0.0, lanes, 1, ENDS_GAP)
         for later in range(schedule.pieces[index] if steps else 0):
             begins, h = enter_piece(program, schedule, index, index - first, later, work, zero, lanes)
             for k in range(steps - 1, -1, -1):
                 if work.stop[0]:
                     return
-                slot, last = slot - 1, k == steps - 1
+                slot, last = slot - 1, place_in_gap(k, steps, later)[1]  # going backward, the last comes first
                 apply(program.backward.step, work, zero, zero, slot, previous, begins + k * h, h, lanes, last, last)
 
 
@@ -71,7 +71,7 @@ def set_anchor(program: Program, schedule: Schedule, subject: int, typical: Floa
     slots = 1
     for index in range(schedule.first[subject], schedule.first[subject + 1]):
         slots += schedule.steps[index] * schedule.pieces[index] + 1
-    if program.inputs:
+    if schedule.timed:
         lay_out(program, schedule, subject, typical, work.timetable, np.int64(0))
     for i in range(VECTOR):
         work.timetable.rows[0, i] = 0

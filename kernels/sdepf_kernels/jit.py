@@ -21,9 +21,9 @@ DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__fil
     :16
 ]
 
-# function(tile, noise, record, guide, anchor, t, h, lanes, first, last)
-_DOUBLES, _SINGLES = types.CPointer(types.float64), types.CPointer(types.float32)
-MODEL_FUNCTION = types.void(_DOUBLES, _SINGLES, *[_DOUBLES] * 3, *[types.float64] * 2, *[types.int64] * 3)
+# function(code, tile, noise, record, guide, anchor, registers, t, h, lanes, first, last)
+_WORDS, _DOUBLES, _SINGLES = map(types.CPointer, (types.int32, types.float64, types.float32))
+MODEL_FUNCTION = types.void(_WORDS, _DOUBLES, _SINGLES, *[_DOUBLES] * 4, *[types.float64] * 2, *[types.int64] * 3)
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
@@ -83,7 +83,10 @@ def select(_context: Any, _condition: Any, _yes: Any, _no: Any) -> Any:
 
 @intrinsic
 def call(_context: Any, *given: Any) -> Any:
-    """``call(address, *arguments)`` calls a `MODEL_FUNCTION`. To the cache, an address is only a number."""
+    """``call(address, *arguments)`` calls a `MODEL_FUNCTION`. To the cache, an address is only a number.
+
+    What lies there is the address of the machine code, followed by any `code` that it interprets.
+    """
 
     def emit(context: Any, builder: Any, _signature: Any, packed: Any) -> Any:
         address, *arguments = cgutils.unpack_tuple(builder, packed[0])
@@ -91,10 +94,12 @@ def call(_context: Any, *given: Any) -> Any:
             context.make_array(kind)(context, builder, value).data
             if isinstance(kind, types.Array)
             else context.cast(builder, value, kind, wanted)
-            for value, kind, wanted in zip(arguments, given[1:], MODEL_FUNCTION.args, strict=True)
+            for value, kind, wanted in zip(arguments, given[1:], MODEL_FUNCTION.args[1:], strict=True)
         ]
-        function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(address, function_type.as_pointer()), values)
+        code = builder.inttoptr(builder.add(address, address.type(8)), context.get_value_type(_WORDS))
+        function_type = ir.FunctionType(ir.VoidType(), [value.type for value in (code, *values)])
+        entry = builder.load(builder.inttoptr(address, address.type.as_pointer()))
+        builder.call(builder.inttoptr(entry, function_type.as_pointer()), [code, *values])
         return context.get_dummy_value()
 
     return types.void(types.StarArgTuple.from_types(given)), emit

@@ -24,6 +24,7 @@ TWIST = 3  # rows after that choice, in a program that `mixes`: the log of how w
 
 START, OBSERVE, DOSE = range(3)  # what happens at a record; a change of covariates is an empty dose
 NEXT_OBSERVATION, NEXT_TIME, ALL_OBSERVATIONS = range(3)  # how far a guide looks
+WITHIN, ENDS_PIECE, ENDS_GAP = range(3)  # a step's `last`. Its `first` is 0 unless it begins a piece: see `tiles.reach`
 # The columns of a record. VALUE is DV or AMT, and INTERVAL is II if a dose ends an endless series.
 TIME, VALUE, TARGET, LIMIT, RATE, DURATION, INTERVAL, COVARIATES = range(8)
 
@@ -50,10 +51,29 @@ class Program(NamedTuple):
     rows: int
     guide_rows: int
     path_rows: int  # the first rows of a slot hold the reference path, the rest that density
-    inputs: int  # doses with a TARGET below this go through the timetable; with 0, all lanes keep one time
-    timing: int  # the address of the function that the timetable asks about a dose
+    registers: int  # the most that any of its interpreted functions needs
+    inputs: int  # doses with a TARGET below this go through the timetable
+    own_time: int  # 1 if each lane has a clock, and 0 if all keep one time
+    timing: int  # the addresses of what the timetable asks about a dose,
+    switching: int  # about the next switch in time,
+    resolving: int  # and about a piece's smooth functions of time; each is 0 if there is nothing to ask
+    time_terms: int  # the number of those smooth functions
     mixes: int  # if its proposal is a mixture, the model's states, which are followed by a particle's choice; else -1
     settled: float  # the gain in its log-density at which the search for a reference path ends
+
+
+class Cuts(NamedTuple):
+    """By record, where each stretch between events of the gap before it is cut into pieces.
+
+    The places are *ages*, counted from the stretch's start, so they move with a dose or a switch.
+    """
+
+    begin: Integers  # the record owns ages[begin:end]
+    end: Integers
+    longest: Floats  # it is also cut at the multiples of this,
+    ending: Floats  # and at this distance before the record, at twice that, and so on
+    masses: Floats  # (record, term): the size of the integral of each smooth function of time
+    ages: Floats
 
 
 class Schedule(NamedTuple):
@@ -63,9 +83,11 @@ class Schedule(NamedTuple):
     kind: Integers
     steps: Integers  # equal steps in each piece of the gap from the previous record to this one
     pieces: Integers  # see `timetable`
-    run_in: Integers  # how many earlier doses stand for a record's endless series
+    run_in: Integers  # how many intervals of a record's endless series are run
     movers: Integers  # the parameters on which the timetable depends
     records: Floats
+    cuts: Cuts  # may be empty
+    timed: bool  # whether the pieces come from a timetable; if not, each gap is one
     coarsening: int  # 1, or an even number: each step takes the noise of this many steps of a finer schedule
 
     @property

@@ -1,6 +1,6 @@
 """Standard normal noise, one independent stream per lane.
 
-The noise that moves a particle up to a record is a pure function of (filter key, particle, record).
+The noise that moves a particle up to a record is a pure function of (filter key, particle, record, piece).
 A path can therefore be run again from its line of ancestors alone, and nothing else need be kept.
 
 Each stream is xoshiro128++ (Blackman and Vigna), turned into normals by a single-precision
@@ -11,14 +11,15 @@ import math
 
 import numpy as np
 
-from .jit import Floats, Integers, bits32, from_bits32, helper, inline
+from .jit import Floats, Integers, bits32, bits64, from_bits32, helper, inline
 from .layout import CHOICES, LANES
 
 # Numba widens integer arithmetic to 64 bits; narrowing each result keeps eight lanes to a vector.
 F, I32, U32, U64 = np.float32, np.int32, np.uint32, np.uint64
 
-PARTICLE = 4 * LANES  # a tile's streams: four rows of key words, then a row of particle numbers
-STREAM_WORDS = 5 * LANES
+# A tile's streams: four rows of key words, a row of particle numbers, and two for the label of each lane's piece.
+PARTICLE, PIECE = 4 * LANES, 5 * LANES
+STREAM_WORDS = 7 * LANES
 GENERATOR_WORDS = 4 * LANES
 
 
@@ -55,15 +56,28 @@ def assign_stream(streams: Integers, lane: int, key: int, particle: int) -> None
     streams[lane + PARTICLE] = particle
 
 
+@inline
+def piece_label(events: int, age: float) -> np.uint64:
+    """It stays with a piece as the parameters move it, so that nearby parameters replay the same noise."""
+    return _hash64(bits64(age), U64(events))
+
+
+@inline
+def assign_piece(streams: Integers, lane: int, label: np.uint64) -> None:
+    streams[lane + PIECE], streams[lane + PIECE + LANES] = U32(label), U32(label >> U64(32))
+
+
 @helper
 def seed(generator: Integers, streams: Integers, position: int, lanes: int) -> None:
     """Start each lane's generator for the record at `position` in its subject."""
     for i in range(min(lanes, LANES)):
-        particle = streams[i + PARTICLE]
-        generator[i] = _hash32(streams[i], particle, U32(0x9E3779B1), position * 0x2545F491)
-        generator[i + LANES] = _hash32(streams[i + LANES], particle, U32(0x7FEB352D), position * 0x61C88647)
-        generator[i + 2 * LANES] = _hash32(streams[i + 2 * LANES], particle, U32(0x846CA68B), position * 0x27D4EB2F)
-        generator[i + 3 * LANES] = _hash32(streams[i + 3 * LANES], particle, U32(0x165667B1), position * 0xD3A2646D)
+        particle, low, high = streams[i + PARTICLE], streams[i + PIECE], streams[i + PIECE + LANES]
+        a, b = U32(streams[i] ^ low), U32(streams[i + LANES] ^ high)
+        c, d = U32(streams[i + 2 * LANES] ^ low), U32(streams[i + 3 * LANES] ^ high)
+        generator[i] = _hash32(a, particle, U32(0x9E3779B1), position * 0x2545F491)
+        generator[i + LANES] = _hash32(b, particle, U32(0x7FEB352D), position * 0x61C88647)
+        generator[i + 2 * LANES] = _hash32(c, particle, U32(0x846CA68B), position * 0x27D4EB2F)
+        generator[i + 3 * LANES] = _hash32(d, particle, U32(0x165667B1), position * 0xD3A2646D)
 
 
 @helper

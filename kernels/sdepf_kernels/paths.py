@@ -71,7 +71,7 @@ def run_paths(
                 parameters = nodes.parameters[node, own_set]
                 for p in range(program.parameters):
                     tile[program.states + p, i] = parameters[p]
-                if program.inputs and not (i and same_timing(schedule, parameters, laid)):
+                if schedule.timed and not (i and same_timing(schedule, parameters, laid)):
                     row, laid = np.int64(i), parameters
                     lay_out(program, schedule, subject, parameters, work.timetable, row)
                 work.timetable.rows[0, i] = row

@@ -6,9 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import Floats, Integers, call, helper, inline
-from .layout import GUIDE_LANES, LANES, OBSERVE, START, STRIDE, TIME, VECTOR, Functions, Program, Schedule
-from .noise import GENERATOR_WORDS, STREAM_WORDS, choose, draw, draw_coarse, seed
-from .timetable import Timetable, set_clock
+from .layout import (
+    ENDS_GAP,
+    ENDS_PIECE,
+    GUIDE_LANES,
+    LANES,
+    OBSERVE,
+    START,
+    STRIDE,
+    TIME,
+    VECTOR,
+    WITHIN,
+    Functions,
+    Program,
+    Schedule,
+)
+from .noise import GENERATOR_WORDS, STREAM_WORDS, assign_piece, choose, draw, draw_coarse, seed
+from .timetable import BEGINS, LENGTH, Timetable, set_clock
+from .vectors import WIDEST
+
+UNREMARKABLE = 0.381966  # a share of a gap at which no model is likely to be singular
 
 
 class Workspace(NamedTuple):
@@ -21,6 +38,7 @@ class Workspace(NamedTuple):
     noise: Floats  # (3, Wiener process, lane): normals come in pairs, so two steps are drawn at once
     guide: Floats  # (slot, row, lane)
     anchor: Floats  # (slot, row): the guide at a subject's typical parameters
+    registers: Floats  # for interpreted functions
     timetable: Timetable
     stop: Integers  # shared by all threads: kernels return soon after stop[0] is set
 
@@ -36,6 +54,7 @@ def workspace(program: Program, tiles: int, slots: int, timetable: Timetable, st
         _aligned((3, noises, LANES), np.float32),
         _aligned((slots + 1, program.guide_rows, GUIDE_LANES), np.float64),
         np.zeros((slots + 1, program.guide_rows)),
+        _aligned((program.registers, WIDEST), np.float64),
         timetable,
         stop,
     )
@@ -63,26 +82,26 @@ def apply(
     t: float,
     h: float,
     lanes: int,
-    first: bool,
-    last: bool,
+    first: int,
+    last: int,
 ) -> None:
-    """Call a generated function. `first` asks it to refresh what it keeps for a whole gap."""
-    call(
-        address,
-        work.tiles[tile],
-        work.noise[half],
-        record,
-        work.guide[slot],
-        work.anchor[slot],
-        t,
-        h,
-        lanes,
-        first,
-        last,
-    )
+    """Call a generated function. `first` asks it to refresh what it keeps for a whole piece."""
+    guide, anchor = work.guide[slot], work.anchor[slot]
+    call(address, work.tiles[tile], work.noise[half], record, guide, anchor, work.registers, t, h, lanes, first, last)
 
 
 @inline
+def place_in_gap(step: int, steps: int, later: int) -> tuple[int, int]:
+    """A step's `first` and `last`, in a piece with so many `later` ones. The first step learns how many there are."""
+    return steps if step == 0 else 0, WITHIN if step < steps - 1 else ENDS_PIECE if later else ENDS_GAP
+
+
+@inline
+def clock_row(program: Program) -> int:
+    return program.states + program.parameters + 1
+
+
+@helper
 def enter_piece(
     program: Program, schedule: Schedule, index: int, position: int, later: int, work: Workspace, tile: int, lanes: int
 ) -> tuple[float, float]:
@@ -90,12 +109,19 @@ def enter_piece(
 
     Lanes that keep their own time get both as shares of their piece.
     """
-    if not program.inputs:
-        begins = schedule.records[index - 1, TIME]
-        return begins, (schedule.records[index, TIME] - begins) / schedule.steps[index]
-    clock = work.tiles[tile, program.states + program.parameters + 1 :]
-    set_clock(work.timetable, position, later, work.timetable.rows[tile], clock, lanes)
-    return 0.0, 1 / schedule.steps[index]
+    begins, ends, table = schedule.records[index - 1, TIME], schedule.records[index, TIME], work.timetable
+    if program.own_time:
+        regular = begins + UNREMARKABLE * (ends - begins)
+        set_clock(
+            table, position, later, tile, work.tiles[tile, clock_row(program) :], work.streams[tile], lanes, regular
+        )
+        return 0.0, 1 / schedule.steps[index]
+    if not schedule.timed:
+        return begins, (ends - begins) / schedule.steps[index]
+    piece, streams = table.ends[0, position] - 1 - later, work.streams[tile]
+    for i in range(lanes):
+        assign_piece(streams, i, table.labels[0, piece])
+    return table.clocks[0, piece, BEGINS], table.clocks[0, piece, LENGTH] / schedule.steps[index]
 
 
 @helper
@@ -111,19 +137,21 @@ def reach(
     lanes: int,
 ) -> int:
     """Step a tile up to a subject's record and apply it. Returns the slot reached."""
-    index, records = schedule.first[subject] + position, schedule.first[subject + 1] - schedule.first[subject]
+    index = schedule.first[subject] + position
     kind, record, steps = schedule.kind[index], schedule.records[index], schedule.steps[index]
     generator, noise, noises = work.generator, work.noise, functions.step_noises
     if program.mixes >= 0 and (position == 0 or schedule.kind[index - 1] == OBSERVE):
         choose(work.tiles[tile, program.mixes], work.streams[tile], position, lanes)
     if kind == START and functions.start_noises:
+        for i in range(lanes if schedule.timed else 0):
+            assign_piece(work.streams[tile], i, np.uint64(0))
         seed(generator, work.streams[tile], position, lanes)
         draw(generator, noise[0], noise[1], functions.start_noises, lanes)
     for later in range(schedule.pieces[index] - 1 if steps else -1, -1, -1):
         previous = schedule.records[index - 1]  # covariates carry forward
         begins, h = enter_piece(program, schedule, index, position, later, work, tile, lanes)
-        if noises:  # counted back from the record, so that empty pieces shift no lane's noise
-            seed(generator, work.streams[tile], position + later * records, lanes)
+        if noises:
+            seed(generator, work.streams[tile], position, lanes)
         for k in range(steps):
             if work.stop[0]:
                 return slot
@@ -131,9 +159,9 @@ def reach(
                 draw_coarse(generator, noise, k % 2, noises, schedule.coarsening, lanes)
             elif noises and k % 2 == 0:
                 draw(generator, noise[0], noise[1], noises, lanes)
-            first, last = k == 0, k == steps - 1
+            first, last = place_in_gap(k, steps, later)
             apply(functions.step, work, tile, k % 2, slot + k, previous, begins + k * h, h, lanes, first, last)
         slot += steps
     event = functions.start if kind == START else functions.observe if kind == OBSERVE else functions.dose
-    apply(event, work, tile, np.int64(0), slot, record, record[TIME], 0.0, lanes, np.bool_(1), np.bool_(1))
+    apply(event, work, tile, np.int64(0), slot, record, record[TIME], 0.0, lanes, 1, ENDS_GAP)
     return slot + 1

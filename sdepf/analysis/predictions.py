@@ -8,7 +8,6 @@ import pandas as pd
 from sdepf_kernels import layout
 
 from ..codegen.equations import by_output
-from ..codegen.schemes import default_scheme
 from ..codegen.symbols import symbols
 from ..data import Data
 from ..errors import whole_number
@@ -114,6 +113,6 @@ def forecast(
     plan = whole.plan(values, Goal.PATHS)
     inners = plan.inners
     if plan.step_bias:  # the steps were chosen for the observations, which need not lie where the forecast does
-        needed = substeps_to_simulate(whole.study, values, default_scheme(whole.model), whole.threads)
+        needed = substeps_to_simulate(whole.study, values, next(iter(inners.values())).stepping, whole.threads)
         inners = {k: inner.using(substeps=max(inner.substeps, int(needed[k]))) for k, inner in inners.items()}
     return _predict(whole, values, inners, rows, draws, seed).reset_index(drop=True)

@@ -11,6 +11,7 @@ from ..model.distributions import certain
 from ..model.expression import ZERO, Expr, call, expression, substitute, where
 from .doubling import exact_transition
 from .equations import Assignments, Equations, Events, assign, by_output
+from .matrices import product
 from .schemes import Scheme
 from .symbols import DENSITY, LAST, VALUE, symbols
 
@@ -29,7 +30,7 @@ def _moves(model: Model) -> tuple[list[Expr], list[Expr], Assignments]:
         new, carried = x + model.drift, dict[Expr, Expr]()
     else:
         matrix, _, _, carried = exact_transition(model, len(x))
-        new = matrix @ x
+        new = product(matrix, x)
     return _valid(model.initial, model.start_requirements()), _valid(new, model.move_requirements()), carried
 
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import struct
 import sys
 import tempfile
 import threading
@@ -11,16 +12,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sdepf_kernels import jit, layout
+import numpy as np
+
+from sdepf_kernels import jit
 from sdepf_kernels.layout import GUIDE_LANES, LANES, Functions, Program
 from sdepf_kernels.timetable import BEGINS, INPUTS, LENGTH
 
+from ..errors import TooLarge
 from ..model import Model
 from ..model.expression import ONE, TIME, ZERO, Expr, expression, substitute
+from ..model.switches import BRANCHES_AT
+from .bytecode import write_bytecode
+from .cuts import moving_parameters, resolution, time_terms, time_to_switch
 from .equations import Assignments, Equations, Events, assign, by_target
 from .hoisting import with_constants
-from .source import TileLayout, write_function
+from .source import Cases, TileLayout, write_function
 from .symbols import LAST, STEP, TARGET, noise_in, symbols
+
+#: Source, and the code for it to interpret if it is an interpreter.
+Function = tuple[str, bytes]
+
+MOST_COMPILED = 1_500  # operations in one function, at about a millisecond each; a larger one is interpreted
+MAX_OPERATIONS = 10**7  # in one function
+MOST_IN_QUESTION = 20_000  # those are always compiled
 
 _lock = threading.Lock()
 
@@ -50,72 +64,132 @@ def _compiled(source: str) -> Any:
     return jit.model_function(module.function, cache=path is not None)
 
 
+@functools.cache  # likewise
+def _callable(function: Function) -> np.ndarray:
+    """What `jit.call` takes the address of."""
+    source, code = function
+    return np.frombuffer(struct.pack("=Q", _compiled(source).address) + code, np.uint8)
+
+
+def _address(function: Function | None) -> int:
+    return _callable(function).ctypes.data if function else 0
+
+
 @dataclass(frozen=True)
 class CompiledProgram:
     """A program as source, which can be pickled; `load` compiles it or finds it in a cache."""
 
-    functions: list[tuple[list[str], list[int]]]  # sources, and numbers of normals
-    sizes: tuple[int, int, int, int, int, int]
-    timing: str | None
-    mixes: int
-    settled: float
+    functions: list[tuple[list[Function], list[int]]]  # with their numbers of normals
+    questions: dict[str, Function | None]  # of the timetable
+    sizes: dict[str, Any]
 
     def load(self) -> Program:
         with _lock:
-            loaded = [
-                Functions(*(_compiled(each).address for each in sources), *noises) for sources, noises in self.functions
-            ]
-            timing = _compiled(self.timing).address if self.timing else 0
+            loaded = [Functions(*map(_address, functions), *noises) for functions, noises in self.functions]
+            questions = {name: _address(each) for name, each in self.questions.items()}
         particle, scout, backward = loaded if len(loaded) > 1 else loaded * 3
-        return Program(particle, scout, backward, *self.sizes, timing, self.mixes, self.settled)
+        return Program(particle, scout, backward, **questions, **self.sizes)
 
 
 def _replaced(assignments: Assignments, replacements: dict[Expr, Expr]) -> Assignments:
     return assign(assignments, substitute(assignments.values(), replacements))
 
 
-def _timing(model: Model, columns: dict[Expr, Expr], rows: TileLayout) -> str:
-    """The function that the timetable calls for one lane, whose parameters it passes as the anchor."""
+def _questions(model: Model, columns: dict[Expr, Expr], rows: TileLayout) -> dict[str, Function | None]:
+    """The functions that the timetable calls for one lane, whose parameters it passes as the anchor."""
     timings = [route.timing() for route in list(model.doses.values())[: model.inputs]]
-    results = assign(symbols("guide", 3), map(by_target, zip(*timings, strict=True)))
+    answers = {
+        "timing": timings and assign(symbols("guide", 3), map(by_target, zip(*timings, strict=True))),
+        "switching": model.margins and time_to_switch(model),
+        "resolving": time_terms(model) and resolution(model),
+    }
     parameters = assign(symbols("parameter", rows.parameters), symbols("anchor", rows.parameters))
-    return write_function(_replaced(_replaced(results, columns), parameters), rows)[0]
+
+    def written(answer: Assignments) -> Function:
+        cases = Cases([_replaced(_replaced(answer, columns), parameters)])
+        if (size := _size(cases)) > MOST_IN_QUESTION:
+            raise TooLarge(
+                f"Bounding the model's functions of t takes {size:,} operations; the limit is {MOST_IN_QUESTION:,}. "
+                "Give them as covariates in the data, or name a dt."
+            )
+        return write_function(cases, rows)[0], b""
+
+    return {name: written(answer) if answer else None for name, answer in answers.items()}
+
+
+def _size(cases: Cases) -> int:
+    return sum(max(len(node.args) - 1, 1) for node in cases.nodes())
+
+
+def _write(all_cases: list[Cases], rows: TileLayout) -> tuple[list[Function], int, int]:
+    """The functions, and the scratch rows and registers that they need. They are in fours, as in `Events`."""
+    sizes = np.array([_size(each) for each in all_cases])
+    if sizes.max() > MAX_OPERATIONS:
+        raise TooLarge(
+            f"One step of this method takes {sizes.max():,} operations for this model; the limit is "
+            f"{MAX_OPERATIONS:,}. Use fewer states, or Bootstrap with sde.outer.MonteCarlo, which carry no "
+            "covariance matrix."
+        )
+    is_step = np.arange(len(sizes)) % len(Events._fields) == Events._fields.index("step")
+    functions, scratch, registers = list[Function](), 0, 0
+    for k, cases in enumerate(all_cases):
+        if sizes[k] <= MOST_COMPILED:
+            source, kept = write_function(cases, rows, hoist=is_step[k])
+            functions.append((source, b""))
+            scratch = max(scratch, kept)
+        else:
+            source, code, used = write_bytecode(cases, rows)
+            functions.append((source, code))
+            registers = max(registers, used)
+    return functions, scratch, registers
 
 
 def compile_program(equations: Equations, model: Model, dosed: bool) -> CompiledProgram:
     """Lay `equations` out on a tile. Unless the data are `dosed`, the dose functions are left empty."""
     columns = {Expr("covariate", label=name): Expr("covariate", label=j) for j, name in enumerate(model.covariates)}
     columns |= _replaced(model.by_occasion(), columns)
+    own_time = bool(model.inputs or moving_parameters(model))
     begins, length = Expr("clock", label=BEGINS), Expr("clock", label=LENGTH)
-    own_time = {TIME: begins + TIME * length, STEP: STEP * length} if model.inputs else {}
+    clock = {TIME: begins + TIME * length, STEP: STEP * length} if own_time else {}
+    clock |= _replaced({BRANCHES_AT: TIME + STEP / 2}, clock)
     all_events = [
-        Events(*(_replaced(each, columns) for each in (start, _replaced(step, own_time), dose if dosed else {}, seen)))
+        Events(
+            _replaced(start, columns),
+            _replaced(step, columns | clock),
+            *(_replaced(each, columns) for each in (dose if dosed else {}, seen)),
+        )
         for start, step, dose, seen in (equations.particle, *equations.guiding)
     ]
-    first_constant = equations.parameters + 1 + (INPUTS + 2 * model.inputs) * bool(model.inputs)
+    first_constant = equations.parameters + 1 + (INPUTS + 2 * model.inputs) * own_time
     all_events, constants = with_constants(all_events, first_constant)
     lanes = GUIDE_LANES if equations.guide_rows else LANES
     rows = TileLayout(equations.states, equations.parameters, equations.states + first_constant + constants, lanes)
-    functions, scratch = list[tuple[list[str], list[int]]](), 0
-    for start, step, dose, observe in all_events:
-        first, *others = (_replaced(observe, {TARGET: expression(k)}) for k in range(len(model.outputs)))
-        observing, _ = write_function(
-            first, rows, [(f"record[{layout.TARGET}] == {k}", each) for k, each in enumerate(others, 1)]
-        )
-        if equations.mixes is not None and not functions:  # only a gap's last step pays for aiming
-            usual, last = (_replaced(step, {LAST: value}) for value in (ZERO, ONE))
-            stepping, kept = write_function(usual, rows, [("last", last)], hoist=True)
-        else:
-            stepping, kept = write_function(step, rows, hoist=True)
-        start = start if len(functions) < 2 else {}  # the backward pass begins nothing
-        starting, dosing = (write_function(each, rows)[0] for each in (start, dose))
-        noises = [len(noise_in(list(each.values()))) for each in (start, step)]
-        functions.append(([starting, stepping, dosing, observing], noises))
-        scratch = max(scratch, kept)
-    sizes = rows.states, rows.parameters, rows.scratch + scratch, equations.guide_rows, equations.path_rows
-    timing = _timing(model, columns, rows) if model.inputs else None
-    mixes = -1 if equations.mixes is None else equations.mixes
-    return CompiledProgram(functions, (*sizes, model.inputs), timing, mixes, equations.settled)
+
+    all_cases, noises = list[Cases](), []
+    for k, (start, step, dose, observe) in enumerate(all_events):
+        stepping = Cases([step])
+        if equations.mixes is not None and not k:  # only a gap's last step pays for aiming
+            stepping = Cases([_replaced(step, {LAST: value}) for value in (ZERO, ONE)], LAST)
+        observing = Cases([_replaced(observe, {TARGET: expression(j)}) for j in range(len(model.outputs))], TARGET)
+        start = start if k < 2 else {}  # the backward pass begins nothing
+        all_cases += [Cases([start]), stepping, Cases([dose]), observing]
+        noises.append([len(noise_in(list(each.values()))) for each in (start, step)])
+    functions, scratch, registers = _write(all_cases, rows)
+    sizes = {
+        "states": rows.states,
+        "parameters": rows.parameters,
+        "rows": rows.scratch + scratch,
+        "guide_rows": equations.guide_rows,
+        "path_rows": equations.path_rows,
+        "registers": registers,
+        "inputs": model.inputs,
+        "own_time": int(own_time),
+        "time_terms": len(time_terms(model)),
+        "mixes": -1 if equations.mixes is None else equations.mixes,
+        "settled": equations.settled,
+    }
+    in_fours = [(functions[4 * k : 4 * k + 4], each) for k, each in enumerate(noises)]
+    return CompiledProgram(in_fours, _questions(model, columns, rows), sizes)
 
 
 def functions_loaded() -> int:

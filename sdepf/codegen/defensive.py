@@ -24,7 +24,8 @@ from ..model import Distribution, Model
 from ..model.derivatives import jacobian
 from ..model.expression import ONE, TIME, ZERO, Expr, call, expression, labels, substitute, where
 from .equations import Assignments, Equations, Events, assign, unless_lost
-from .guided import Factor, Guiding, vector
+from .guided import Guiding
+from .matrices import Factor, product, vector
 from .schemes import Scheme
 from .symbols import DENSITY, LAST, STEP, VALUE, all_finite, at, linear_in_noise, noise_in, safe, symbols, upcoming
 
@@ -75,12 +76,12 @@ def _aim(model: Model, step: list[Expr], seen: Callable[[Distribution], Distribu
     epsilon = vector([ZERO] * loading.shape[1])
     predicted = None
     for _ in range(1 if is_linear else 1 + RELINEARISATIONS):
-        point = assign(x, vector(mean) + loading @ epsilon)
+        point = assign(x, vector(mean) + product(loading, epsilon))
         found, wanted, widths = (vector(substitute(each, point)) for each in (locations, targets, variances))
         missed = 0 if predicted is None else safe(found - predicted)
         usable = [all_finite(each) * (each[2] > 0) for each in zip(found, wanted, widths, strict=True)]
         precision = vector([where(ok, 1 / each, 0) for ok, each in zip(usable, widths + missed * missed, strict=True)])
-        slopes = safe(at(jacobian(locations, x), point)) @ loading
+        slopes = product(safe(at(jacobian(locations, x), point)), loading)
         factor = Factor(slopes, np.diag(precision))
         shift = factor.forward(slopes.T @ (precision * (safe(wanted - found) + slopes @ epsilon)))
         predicted = found + slopes @ (factor.backward(shift) - epsilon)
@@ -107,12 +108,12 @@ def _feedback(guiding: Guiding) -> tuple[Proposal, Assignments]:
     now = guiding.now
     _, a, b = guiding.linearised()
     factor = Factor(b, now.p)
-    offset = factor.forward(b.T @ (now.v + now.p @ (b @ now.noise[: b.shape[1]])))
-    gain = factor.forward((now.p @ b).T) @ a
+    offset = factor.forward(product(b.T, now.v + product(now.p, b, now.noise[: b.shape[1]])))
+    gain = product(factor.forward(product(now.p, b).T), a)
     values = [*offset, *gain.flat, *factor.entries]
     stored_offset, stored_gain, entries = np.split(now.further[: len(values)], np.cumsum([offset.size, gain.size]))
     away = (vector(guiding.x) - guiding.before.x)[guiding.random]
-    shift = stored_offset - stored_gain.reshape(gain.shape) @ away
+    shift = stored_offset - product(stored_gain.reshape(gain.shape), away)
     return Proposal(factor.held_in(list(entries)), shift), assign(now.further[: len(values)], values)
 
 

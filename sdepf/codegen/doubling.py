@@ -1,7 +1,7 @@
 """The exact transition of a linear equation dX = (A X + c) dt + G dW, by scaling and squaring.
 
-A gap takes `DOUBLINGS` steps, each twice as long as the one before. The first one's transition comes from a
-Taylor series, and each later one is the last applied twice. So stiffness costs nothing.
+A piece of a gap takes `DOUBLINGS` steps, or a multiple of that, each twice as long as the one before. The first one's
+transition comes from a Taylor series, and each later one is the last applied twice. So stiffness costs next to nothing.
 """
 
 import math
@@ -13,6 +13,7 @@ from ..model import Model
 from ..model.derivatives import jacobian
 from ..model.expression import ZERO, Expr, expression, substitute, where
 from .equations import Assignments
+from .matrices import identity, is_nonzero, product
 from .symbols import FIRST, STEP, symbols
 
 DOUBLINGS = 24
@@ -29,22 +30,23 @@ class Transition(NamedTuple):
     carried: Assignments  # to further states, which hold the next step's transition
 
 
+def _plus_transpose(matrix: np.ndarray) -> np.ndarray:
+    return matrix + matrix.T
+
+
 def exact_transition(model: Model, first_row: int) -> Transition:
     n = len(model.states)
-    x, identity, h = symbols("state", n), np.eye(n, dtype=int).astype(object), STEP * (DOUBLINGS / (2**DOUBLINGS - 1))
+    x, h = symbols("state", n), STEP * (FIRST / (2**FIRST - 1))
     a, loading = jacobian(model.drift, x) * h, np.array(model.diffusion, object).reshape(len(model.diffusion), n)
-    series = identity + a / 2 + a @ a / 6
-    spread = (loading.T @ loading) * h
-    once = a @ spread + spread @ a.T
+    series = identity(n) + a / 2 + product(a, a) / 6
+    spread = product(loading.T, loading, symmetric=True) * h
+    once = _plus_transpose(product(a, spread))
     source = np.array(substitute(model.drift, dict.fromkeys(x, ZERO)), object)
     series = series * math.prod(where(abs(expression(each)) > LONGEST_FIRST_STEP, math.nan, 1) for each in a.diagonal())
-    begun = [a @ series, series @ source * h, spread + once / 2 + (a @ once + once @ a.T) / 6]
+    begun = [product(a, series), product(series, source) * h, spread + once / 2 + _plus_transpose(product(a, once)) / 6]
 
-    reaches = np.eye(n, dtype=bool) | np.array([each is not ZERO for each in a.flat], bool).reshape(n, n)
-    reaches = np.linalg.matrix_power(reaches, n)
-    fed, noisy = (
-        reaches @ np.array([expression(each) is not ZERO for each in row], bool) for row in (source, spread.diagonal())
-    )
+    reaches = np.linalg.matrix_power(np.eye(n, dtype=bool) | is_nonzero(a), n)
+    fed, noisy = reaches @ is_nonzero(source), reaches @ is_nonzero(spread.diagonal())
     targets = list[Expr]()
 
     def carried(start: np.ndarray, pattern: np.ndarray) -> np.ndarray:
@@ -62,9 +64,10 @@ def exact_transition(model: Model, first_row: int) -> Transition:
     matrix[np.diag_indices(n)] = [
         where(by > -0.5, 1 + by, own) for by, own in zip(change.diagonal(), diagonal, strict=True)
     ]
-    squared = matrix @ matrix
+    squared = product(matrix, matrix)
     next_diagonal = squared.diagonal().copy()
-    squared[np.diag_indices(n)] = (2 * change + change @ change).diagonal()
-    doubled = [squared, offset + matrix @ offset, covariance + matrix @ covariance @ matrix.T, next_diagonal]
+    squared[np.diag_indices(n)] = [2 * change[i, i] + product(change[i], change[:, i]) for i in range(n)]
+    moved = product(matrix, covariance, matrix.T, symmetric=True)
+    doubled = [squared, offset + product(matrix, offset), covariance + moved, next_diagonal]
     values = [expression(each) for new, pattern in zip(doubled, patterns, strict=True) for each in new[pattern]]
     return Transition(matrix, offset, covariance, dict(zip(targets, values, strict=True)))

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from sdepf_kernels.timetable import INPUTS
 
-from ..model import Distribution, Gaussian, Model
+from ..model import Distribution, Model
 from ..model.expression import ZERO, Expr, call, expression, where
+from .crossings import step_across_jumps
+from .matrices import product
 from .schemes import Scheme
+from .starts import parameter_count, start_of
 from .symbols import ARRIVING, DENSITY, LAST, TARGET, VALUE, all_finite, linear_in_noise, noise_in, symbols
 
 #: Targets and their new values, all computed from the old ones.
@@ -70,13 +71,11 @@ def with_inputs(model: Model) -> tuple[Model, list[Expr]]:
 def transitions(model: Model, scheme: Scheme) -> tuple[list[Expr], list[Expr], list[Expr]]:
     """The states after the start, after a step and after a dose."""
     x = symbols("state", len(model.states))
-    noise = iter(symbols("noise", len(x)))
-    start = [each.draw(next(noise)) if isinstance(each, Gaussian) else each for each in model.initial]
     infused, boluses = with_inputs(model)
-    step = [new + bolus for new, bolus in zip(scheme.step(infused), boluses, strict=True)]
+    step = [new + bolus for new, bolus in zip(step_across_jumps(infused, scheme), boluses, strict=True)]
     if model.observes_exactly and not scheme.has_normal_steps:  # only a normal step can be solved to hit a value
         mean, loading = linear_in_noise(step)
-        shocks = loading @ np.array(noise_in(step), object)
+        shocks = product(loading, noise_in(step))
         step = [where(LAST, m + s, new) for m, s, new in zip(mean, shocks, step, strict=True)]
     dose = list(x)
     for target, route in enumerate(model.doses.values()):
@@ -85,7 +84,7 @@ def transitions(model: Model, scheme: Scheme) -> tuple[list[Expr], list[Expr], l
             lag, _, duration = route.timing()
             at_once = where((lag >= 0) & (duration >= 0), where((lag == 0) & (duration == 0), at_once, 0), math.nan)
         dose[route.state] += where(call("equal", TARGET, target), at_once, 0)
-    return start, step, dose
+    return start_of(model), step, dose
 
 
 def unless_lost(model: Model, log_density: Expr) -> Expr:
@@ -98,4 +97,4 @@ def particle_equations(model: Model, scheme: Scheme) -> Equations:
     log_density = unless_lost(model, by_output(model, lambda each: each.log_density(VALUE)))
     start, step, dose = (assign(x, new) for new in transitions(model, scheme))
     events = Events(start, step, dose, {DENSITY: log_density})
-    return Equations(len(x), model.population.width, events)
+    return Equations(len(x), parameter_count(model), events)

@@ -11,9 +11,6 @@ unbiased however poor ψ is. At an observation the weight is also twisted by exp
 next, so that resampling keeps the particles with a good future.
 """
 
-import copy
-import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,12 +18,14 @@ import numpy as np
 
 from ..errors import ModelError
 from ..model import Distribution, Exact, Model, Normal
-from ..model.derivatives import finite_or_zero, jacobian
+from ..model.derivatives import finite_or_zero, jacobian, pulled_back
 from ..model.distributions import certain
-from ..model.expression import ONE, ZERO, Expr, call, expression, labels, substitute, where
+from ..model.expression import ONE, ZERO, Expr, call, depend_on, expression, labels, substitute, where
 from ..model.tracing import flatten
-from .equations import Assignments, Equations, Events, assign, by_output, transitions, unless_lost
+from .equations import Assignments, Equations, Events, assign, by_output, by_target, transitions, unless_lost
+from .matrices import Factor, product, vector
 from .schemes import Scheme
+from .starts import parameter_count
 from .symbols import (
     DENSITY,
     LAST,
@@ -48,10 +47,6 @@ LARGEST_TWIST = 1e6  # a larger one would not cancel exactly, and no twist is as
 OUT_OF_DOMAIN = -1e15  # merit of a scout's step that is not finite
 
 
-def vector(values: Sequence[Any]) -> np.ndarray:
-    return np.array(list(values), object)
-
-
 class _Slot(NamedTuple):
     """The symbols of one slot of a guide. `v` and `p` cover only the states that noise can reach."""
 
@@ -71,53 +66,6 @@ class _Slot(NamedTuple):
         return assign([*self.v, *self.p[upper]], [where(finite, each, 0) for each in values])
 
 
-class Factor:
-    """Q = I + BᵀP B = L Lᵀ."""
-
-    def __init__(self, b: np.ndarray, p: np.ndarray) -> None:
-        q, size = b.T @ (p @ b), b.shape[1]
-        self.lower = np.zeros((size, size), object)  # without the diagonal
-        self.diagonal, self.inverse_diagonal = list[Expr](), list[Expr]()
-        for j in range(size):
-            # The pivot is at least 1, unless rounding has made P indefinite.
-            pivot = 1 + call("maximum", q[j, j] - self.lower[j, :j] @ self.lower[j, :j], 0)
-            self.diagonal.append(call("sqrt", pivot))
-            self.inverse_diagonal.append(1 / self.diagonal[j])
-            self.lower[j + 1 :, j] = (
-                q[j + 1 :, j] - self.lower[j + 1 :, :j] @ self.lower[j, :j]
-            ) * self.inverse_diagonal[j]
-
-    @property
-    def entries(self) -> list[Expr]:
-        return [*self.diagonal, *self.inverse_diagonal, *self.lower[np.tril_indices(len(self.lower), -1)]]
-
-    def held_in(self, entries: Sequence[Expr]) -> "Factor":
-        """The same factor, read from where its `entries` have been stored."""
-        size, factor = len(self.lower), copy.copy(self)
-        factor.diagonal, factor.inverse_diagonal = list(entries[:size]), list(entries[size : 2 * size])
-        factor.lower = np.zeros((size, size), object)
-        factor.lower[np.tril_indices(size, -1)] = entries[2 * size :]
-        return factor
-
-    def forward(self, y: np.ndarray) -> np.ndarray:
-        """L⁻¹ y."""
-        u = np.zeros(y.shape, object)
-        for j, inverse in enumerate(self.inverse_diagonal):
-            u[j] = (y[j] - self.lower[j, :j] @ u[:j]) * inverse
-        return u
-
-    def backward(self, y: np.ndarray) -> np.ndarray:
-        """L⁻ᵀ y."""
-        u = np.zeros(y.shape, object)
-        for j, inverse in reversed(list(enumerate(self.inverse_diagonal))):
-            u[j] = (y[j] - self.lower[j + 1 :, j] @ u[j + 1 :]) * inverse
-        return u
-
-    def transposed_times(self, u: np.ndarray) -> np.ndarray:
-        """Lᵀ u."""
-        return vector(self.diagonal) * u + self.lower.T @ u
-
-
 class Guiding:
     def __init__(self, model: Model, scheme: Scheme, at_mode: bool = False, further: tuple[int, int] = (0, 0)) -> None:
         """`at_mode` is for finding the most probable path closely, rather than for steering particles.
@@ -135,7 +83,7 @@ class Guiding:
 
         r, noises = len(self.random), max(len(noise_in(self.start)), len(noise_in(self.step)))
         slopes = jacobian([self.step[i] for i in self.random], noise_in(self.step))
-        self.varying = np.array([bool(labels([each], "state")) for each in slopes.flat], bool).reshape(slopes.shape)
+        self.varying = np.reshape(depend_on(list(slopes.flat), "state"), slopes.shape)
         self.varying &= bool(labels(flatten(model.diffusion), "state"))
         self.sizes = [len(self.x), noises, len(self.exact), int(self.varying.sum()), further[1], r, r * (r + 1) // 2]
         self.before, self.now, self.anchor = (self._slot("guide", 0), self._slot("guide", 1), self._slot("anchor", 1))
@@ -157,7 +105,7 @@ class Guiding:
         if new is self.start or self.at_mode:  # a log-normal start is far from linear, so linearise it where it matters
             point = dict(zip(noise, reference, strict=True))
             b = safe(at(jacobian(new, noise), point))
-            mean = vector(substitute(new, point)) - b @ reference
+            mean = vector(substitute(new, point)) - product(b, reference)
         else:
             quiet, b = linear_in_noise(new)
             mean, b = vector(quiet), safe(b)
@@ -166,7 +114,9 @@ class Guiding:
             # The reference's B suits a quadratic ψ better, but only a particle's own can hit a precise target.
             b[self.varying] = [where(LAST, *pair) for pair in zip(b[self.varying], slot.loading, strict=True)]
         factor = Factor(b, slot.p)
-        pull = b.T @ (slot.v * damping - slot.p @ (mean - slot.x)[self.random]) + reference * (1 - damping)
+        pull = product(b.T, slot.v * damping - product(slot.p, (mean - slot.x)[self.random])) + reference * (
+            1 - damping
+        )
         return factor, factor.forward(pull)
 
     def _steer(self, new: list[Expr], slot: _Slot, damping: Expr, z: Any) -> tuple[list[Expr], np.ndarray, Factor]:
@@ -192,7 +142,7 @@ class Guiding:
     def twist(self, may_stray: bool = False) -> Expr:
         """ψ at the particle. Where all follow the guide, a huge value is the guide's failure and is ignored."""
         away = (vector(self.x) - self.now.x)[self.random]
-        twist = away @ (self.now.v - 0.5 * (self.now.p @ away))
+        twist = product(away, self.now.v - 0.5 * product(self.now.p, away))
         if may_stray:
             return where(twist < LARGEST_TWIST, where(twist > -LARGEST_TWIST, twist, -LARGEST_TWIST), 0)
         return where(abs(twist) < LARGEST_TWIST, twist, 0)
@@ -264,32 +214,32 @@ class Guiding:
         epsilon, new = self.now.noise[: len(noise)], [self.step[i] for i in self.random]
         point, a, b = self.linearised()
         factor = Factor(b, p)
-        absorbed = factor.forward((p @ b).T)  # what the step's own noise can make up for
-        v_left = v - absorbed.T @ factor.forward(b.T @ v - epsilon)
-        p_left = p - absorbed.T @ absorbed
-        p_left[np.tril_indices(len(p))] = p_left.T[np.tril_indices(len(p))]
+        absorbed = factor.forward(product(p, b).T)  # what the step's own noise can make up for
+        v_left = v - product(absorbed.T, factor.forward(product(b.T, v) - epsilon))
+        p_left = p - product(absorbed.T, absorbed, symmetric=True)
 
         # Under state-dependent noise the mean path lies off the most probable one, toward larger noise. Half
         # the gradient of log det L measures best. The kernel turns it off for the anchor, by the damping's row.
-        b_slopes = [safe(at(jacobian(list(jacobian(new, [each])[:, 0]), x), point)) for each in noise]
-        gain = factor.backward(absorbed)
-        spreading = sum((gain[k] @ slope for k, slope in enumerate(b_slopes)), np.zeros(len(x), object))
+        spreading = np.zeros(len(x), object)
+        if self.varying.any():
+            loading, gain = jacobian(new, noise), factor.backward(absorbed).T
+            weights = symbols("gain", loading.size)
+            spreading = vector(pulled_back(list(loading.flat), weights, x))
+            spreading = safe(at(spreading, point | assign(weights, gain.flat)))
 
-        def curvature(output: Distribution, i: int, j: int) -> Any:
-            slopes = (
-                (jacobian([argument], x)[0], weight)
-                for argument, weight in self.seen(output, self.before).information(VALUE)
-            )
-            return sum(slope[i] * slope[j] * weight for slope, weight in slopes if output.steers)
+        def curvature(output: Distribution) -> np.ndarray:
+            terms = self.seen(output, self.before).information(VALUE) if output.steers else []
+            slopes = jacobian([argument for argument, _ in terms], x)
+            return product(slopes.T, slopes * vector(weight for _, weight in terms)[:, None], symmetric=True)
 
         score = safe(at(jacobian([self.log_density(self.before)], x), point))[0]
-        information = np.zeros(p.shape, object)
-        for i, j in itertools.product(range(len(x)), repeat=2):
-            information[i, j] = by_output(self.model, functools.partial(curvature, i=min(i, j), j=max(i, j)))
+        by_entry = zip(*(curvature(output).flat for output in self.model.outputs.values()), strict=True)
+        information = vector(map(by_target, by_entry)).reshape(p.shape)
         return Events(
             start={},
             step=self.before.holding(
-                a.T @ v_left + spreading * (0.5 * self.factor * (not self.at_mode)), a.T @ (p_left @ a)
+                product(a.T, v_left) + spreading * (0.5 * self.factor * (not self.at_mode)),
+                product(a.T, p_left, a, symmetric=True),
             )
             | assign(self.now.loading, b[self.varying]),
             dose=self.before.holding(v, p),
@@ -307,7 +257,7 @@ class Guiding:
             )
         return Equations(
             states=len(self.x) + len(self.further) + 2,
-            parameters=model.population.width,
+            parameters=parameter_count(model),
             particle=particle,
             guiding=(self.scout(), backward._replace(step=backward.step | (kept or {}))),
             guide_rows=sum(self.sizes),

@@ -1,5 +1,7 @@
 """Moving work out of the particle loop, according to what each expression varies with."""
 
+import operator
+
 from ..model.expression import ONE, Expr, build, in_order, substitute
 from .equations import Assignments, Events, assign
 from .symbols import symbols
@@ -14,6 +16,7 @@ _VARIES = {
     "time": TIME,
     "first": TIME,
     "last": TIME,
+    "arriving": TIME,
     "anchor": TIME,
 }
 
@@ -35,7 +38,7 @@ def _with_reciprocals(assignments: Assignments) -> Assignments:
         args = [new[arg] for arg in node.args]
         if node.op == "divide" and varies[node] & PATH and varies[node.args[1]] in (0, PARAMETER, TIME):
             new[node] = args[0] * (ONE / args[1])
-        elif args:
+        elif not all(map(operator.is_, args, node.args)):
             new[node] = build(node.op, *args)
     return {target: new[root] for target, root in assignments.items()}
 

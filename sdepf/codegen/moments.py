@@ -20,7 +20,9 @@ from ..model.operations import PARTIAL
 from ..model.tracing import flatten
 from .doubling import exact_transition
 from .equations import Assignments, Equations, Events, assign, by_target, transitions, unless_lost, with_inputs
+from .matrices import product
 from .schemes import EULER, Scheme
+from .starts import parameter_count
 from .symbols import DENSITY, LAST, VALUE, all_finite, linear_in_noise, random_states, safe, symbols
 from .updates import Update, integrated_update, update
 
@@ -53,11 +55,27 @@ def moment_rows(model: Model) -> tuple[list[int], np.ndarray]:
     return random, np.array([i, j, n + i, n + entries.index((i, j)) if random else 0, n + j])
 
 
+def linear_step(
+    model: Model, scheme: Scheme, varied: list[int], free_row: int
+) -> tuple[list[Expr], np.ndarray, np.ndarray, Assignments]:
+    """F(m, 0), A in the columns of the `varied` states, and B Bᵀ; and what is carried from the `free_row` on."""
+    x = symbols("state", len(model.states))
+    if scheme.is_exact:
+        infused, boluses = with_inputs(model)
+        a, offset, noise, carried = exact_transition(infused, free_row)
+        return list(product(a, x) + offset + boluses), a, noise, carried
+    # LAST leaves out terms in ε² whose mean is 0, but not their value at ε = 0.
+    mean, b = linear_in_noise(substitute(transitions(model, scheme)[1], {LAST: ONE}))
+    a = np.zeros((len(x), len(x)), object)
+    a[:, varied] = safe(jacobian(mean, [x[i] for i in varied]))
+    return mean, a, product(safe(b), safe(b).T, symmetric=True), {}
+
+
 def _equations(
     model: Model, scheme: Scheme, report: Callable[[Any, Expr, Update], list[Expr]], update: Callable = update
 ) -> Equations:
     n, (random, entries) = len(model.states), _entries(model)
-    start, step, dose = transitions(model, scheme)
+    start, _, dose = transitions(model, scheme)
     targets = symbols("state", n + len(entries))
     x, cov = targets[:n], np.zeros((n, n), object)
     for (i, j), symbol in zip(entries, targets[n:], strict=True):
@@ -67,18 +85,11 @@ def _equations(
         return assign(targets, [*mean, *(covariance[entry] for entry in entries)])
 
     first_mean, first_b = linear_in_noise(start)
-    if scheme.is_exact:
-        infused, boluses = with_inputs(model)
-        a, offset, noise, carried = exact_transition(infused, len(targets))
-        next_mean = list(a @ np.array(x, object) + offset + boluses)
-    else:
-        # LAST leaves out terms in ε² whose mean is 0, but not their value at ε = 0.
-        next_mean, b = linear_in_noise(substitute(step, {LAST: ONE}))
-        a, noise, carried = safe(jacobian(next_mean, x)), safe(b) @ safe(b).T, {}
+    next_mean, a, noise, carried = linear_step(model, scheme, random, len(targets))
 
     def observing(output: Distribution) -> Assignments:
         slope = safe(jacobian([output.location], x))[0]
-        cross = cov @ slope
+        cross = product(cov, slope)
         spread = expression(slope @ cross)
         log_density, pull, shrink = updated = update(output, VALUE, spread)
         return (
@@ -89,12 +100,12 @@ def _equations(
 
     cases = [observing(each) for each in model.outputs.values()]
     events = Events(
-        start=moments(first_mean, safe(first_b) @ safe(first_b).T),
-        step=moments(next_mean, a @ cov @ a.T + noise) | carried,
+        start=moments(first_mean, product(safe(first_b), safe(first_b).T, symmetric=True)),
+        step=moments(next_mean, product(a, cov, a.T, symmetric=True) + noise) | carried,
         dose=moments(dose, cov),
         observe={target: by_target(case[target] for case in cases) for target in cases[0]},
     )
-    return Equations(len(targets) + len(carried) + 2, model.population.width, events)
+    return Equations(len(targets) + len(carried) + 2, parameter_count(model), events)
 
 
 def _filtered_location(output: Distribution, variance: Expr, by: Update) -> list[Expr]:

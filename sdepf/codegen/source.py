@@ -4,34 +4,29 @@ The source holds only positions and numbers from the formulas: no name from the 
 value. The loop body is straight-line scalar code for one particle.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from sdepf_kernels import layout
 
-from ..errors import ModelError, TooLarge
-from ..model.expression import Expr, in_order
+from ..errors import ModelError
+from ..model.expression import ZERO, Expr, in_order
 from .equations import Assignments
 from .hoisting import PARAMETER, PATH, variation
 
-#: Conditions, as source, each with the assignments to make if it holds.
-Cases = Sequence[tuple[str, Assignments]]
-
-MAX_OPERATIONS = 20_000  # in one function; compiling this many takes minutes
-
-_HEADER = """\
+HEADER = """\
 import math
 
 import numpy as np
 
-from sdepf_kernels import maths, special, tails
-from sdepf_kernels.jit import select
+from sdepf_kernels import maths, special, tails, vectors
+from sdepf_kernels.jit import from_bits64, select
 
 
-def function(tile, noise, record, guide, anchor, t, h, lanes, first, last):
+def function(code, tile, noise, record, guide, anchor, registers, t, h, lanes, first, last):
 """
 
-_CODE = {
+CODE = {
+    "held": "{}",
     "add": "{} + {}",
     "subtract": "{} - {}",
     "multiply": "{} * {}",
@@ -67,67 +62,93 @@ class TileLayout(NamedTuple):
     lanes: int
 
 
+class Cases(NamedTuple):
+    """A function: the value of the `selector`, which is the same in all lanes, says which assignments it makes."""
+
+    assignments: list[Assignments]
+    selector: Expr = ZERO
+
+    def changes(self) -> list[Assignments]:
+        return [{target: root for target, root in each.items() if root is not target} for each in self.assignments]
+
+    def nodes(self) -> list[Expr]:
+        """Those of each case in turn."""
+        nodes = [node for each in self.changes() for node in in_order(each.values())]
+        if unknown := {node.op for node in nodes if node.args} - {*CODE, "sum_of_products"}:
+            raise ModelError(f"{min(unknown)} cannot be compiled. It may be used only in the `quantile` of sde.Custom.")
+        return nodes
+
+
+#: How each kind of leaf is read, given its `place`.
+READS = {
+    "tile": "tile[i + {}]",
+    "noise": "np.float64(noise[i + {}])",
+    "guide": "guide[i + {}]",
+    "anchor": "anchor[{}]",
+    "record": "record[{}]",
+    "time": "t",
+    "step": "h",
+    "first": "np.float64(first)",
+    "last": f"np.float64(last == {layout.ENDS_GAP})",
+    "arriving": f"np.float64(last != {layout.WITHIN})",
+}
+
+
+def place(node: Expr, rows: TileLayout) -> tuple[str, int]:
+    """Where a symbol lies: a kind of `READS`, and an offset."""
+    first_rows = {"state": 0, "parameter": rows.states, "density": rows.states + rows.parameters}
+    first_rows["clock"] = first_rows["density"] + 1
+    match node.op:
+        case op if op in first_rows:
+            return "tile", (first_rows[op] + (node.label or 0)) * layout.STRIDE
+        case "noise":
+            return "noise", node.label * layout.LANES
+        case "guide":
+            return "guide", node.label * layout.GUIDE_LANES
+        case "covariate":
+            return "record", layout.COVARIATES + node.label
+        case "upcoming":
+            return "record", node.label
+        case "value" | "target" | "limit" | "rate" | "duration" | "interval":
+            return "record", getattr(layout, node.op.upper())
+    return node.op, node.label or 0
+
+
 def _cell(row: int) -> str:
-    return f"tile[i + {row * layout.STRIDE}]"
+    return READS["tile"].format(row * layout.STRIDE)
 
 
 def _leaf(node: Expr, rows: TileLayout) -> str:
-    match node.op:
-        case "constant":
-            return repr(node.label).replace("inf", "math.inf").replace("nan", "math.nan")
-        case "state":
-            return _cell(node.label)
-        case "parameter":
-            return _cell(rows.states + node.label)
-        case "density":
-            return _cell(rows.states + rows.parameters)
-        case "clock":
-            return _cell(rows.states + rows.parameters + 1 + node.label)
-        case "noise":
-            return f"np.float64(noise[i + {node.label * layout.LANES}])"
-        case "guide":
-            return f"guide[i + {node.label * layout.GUIDE_LANES}]"
-        case "anchor":
-            return f"anchor[{node.label}]"
-        case "covariate":
-            return f"record[{layout.COVARIATES + node.label}]"
-        case "upcoming":
-            return f"record[{node.label}]"
-        case "value" | "target" | "limit" | "rate" | "duration" | "interval":
-            return f"record[{getattr(layout, node.op.upper())}]"
-    return {"time": "t", "step": "h", "first": "np.float64(first)", "last": "np.float64(last)"}[node.op]
+    if node.op == "constant":
+        return repr(node.label).replace("inf", "math.inf").replace("nan", "math.nan")
+    kind, offset = place(node, rows)
+    return READS[kind].format(offset)
 
 
-def write_function(usual: Assignments, rows: TileLayout, cases: Cases = (), hoist: bool = False) -> tuple[str, int]:
-    """Source for the `usual` assignments and for the `cases` that replace them, and how many scratch rows it uses."""
-    lines = []
-    for k, (condition, assignments) in enumerate(cases, 1):
+def write_function(cases: Cases, rows: TileLayout, hoist: bool = False) -> tuple[str, int]:
+    """Source, and how many scratch rows it uses."""
+    (usual, *others), lines = cases.changes(), list[str]()
+    for k, assignments in enumerate(others, 1):
         body, _ = _body(assignments, rows, False, f"c{k}")
-        lines += [f"if {condition}:", *(f"    {each}" for each in [*body, "return"])]
+        lines += [f"if {_leaf(cases.selector, rows)} == {k}:", *(f"    {each}" for each in [*body, "return"])]
     body, scratch = _body(usual, rows, hoist, "")
-    return _HEADER + "".join(f"    {line}\n" for line in lines + body), scratch
+    return HEADER + "".join(f"    {line}\n" for line in lines + body), scratch
 
 
-def _body(assignments: Assignments, rows: TileLayout, hoist: bool, prefix: str) -> tuple[list[str], int]:
+def _body(outputs: Assignments, rows: TileLayout, hoist: bool, prefix: str) -> tuple[list[str], int]:
     """Lines that carry out the assignments in every lane.
 
     What is the same in all lanes is computed before the loop. With `hoist`, what varies only with the
-    parameters, the covariates and the step's length is computed once per gap between records, and kept in scratch rows.
+    parameters, the covariates and the step's length is computed once per piece of a gap, and kept in scratch rows.
     """
-    outputs = {target: root for target, root in assignments.items() if root is not target}
     nodes = in_order(outputs.values())
-    if len(nodes) > MAX_OPERATIONS:
-        raise TooLarge(
-            f"One step of this method takes {len(nodes):,} operations for this model; the limit is {MAX_OPERATIONS:,}. "
-            "Use fewer states, or Bootstrap with sde.outer.MonteCarlo, which carry no covariance matrix."
-        )
-    if unknown := [node.op for node in nodes if node.args and node.op not in _CODE]:
-        raise ModelError(f"{unknown[0]} cannot be compiled. It may be used only in the `quantile` of sde.Custom.")
     varies, name = variation(nodes), {node: f"{prefix}v{k}" for k, node in enumerate(nodes)}
 
     def assign(node: Expr) -> str:
-        code = _CODE[node.op].format(*(name[arg] for arg in node.args)) if node.args else _leaf(node, rows)
-        return f"{name[node]} = {code}"
+        form = (
+            " + ".join(["{} * {}"] * (len(node.args) // 2)) if node.op == "sum_of_products" else CODE.get(node.op, "")
+        )
+        return f"{name[node]} = {form.format(*(name[arg] for arg in node.args)) or _leaf(node, rows)}"
 
     def loop(lines: list[str]) -> list[str]:
         return [f"for i in range(min(lanes, {rows.lanes})):", *(f"    {line}" for line in lines or ["pass"])]

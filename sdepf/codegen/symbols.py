@@ -8,13 +8,13 @@ from sdepf_kernels.layout import COVARIATES
 
 from ..model import Model
 from ..model.derivatives import finite_or_zero, jacobian
-from ..model.expression import ZERO, Expr, call, labels, substitute
+from ..model.expression import TIME, ZERO, Expr, call, labels, substitute
 from ..model.tracing import flatten
 
 STEP = Expr("step")  # its length
-FIRST = Expr("first")  # whether the step is the first after a record, or after a dose between records
-LAST = Expr("last")  # whether the step ends on a record, or on a dose between records
-ARRIVING = Expr("last", label="boluses")  # the same, for what must stay tied to that one step
+FIRST = Expr("first")  # 0, unless the step begins a piece of a gap; then the number of steps in that piece
+LAST = Expr("last")  # whether the step ends on a record
+ARRIVING = Expr("arriving")  # whether it ends a piece, which is when boluses arrive
 VALUE = Expr("value")  # a record's DV or AMT
 TARGET = Expr("target")  # the position of its DVID among the model's outputs, or of its CMT among the doses
 DENSITY = Expr("density")  # assigned at an observation; NaN marks a lost particle
@@ -24,6 +24,12 @@ safe = np.frompyfunc(finite_or_zero, 1, 1)
 
 def symbols(kind: str, count: int, first: int = 0) -> list[Expr]:
     return [Expr(kind, label=first + k) for k in range(count)]
+
+
+def time_within(along: float) -> Expr:
+    """This share of the way through the step, but a hair inside, so that what happens at an end is seen from within."""
+    hair = 1e-9 * STEP + 2e-15 * abs(TIME)
+    return TIME + (along * STEP + (1 - 2 * along) * hair)
 
 
 def upcoming(model: Model, output: int) -> tuple[Expr, dict[Expr, Expr]]:
@@ -71,6 +77,7 @@ def random_states(start: Sequence[Expr], step: Sequence[Expr]) -> list[int]:
 def influential_states(model: Model) -> list[int]:
     """The states that can affect an observation."""
     reached = set(labels(flatten(model.outputs), "state"))
+    sources = [labels(each, "state") for each in zip(model.drift, *model.diffusion, strict=True)]
     for _ in model.states:
-        reached |= set(labels([each[i] for each in (model.drift, *model.diffusion) for i in reached], "state"))
+        reached |= {source for i in reached for source in sources[i]}
     return sorted(reached)

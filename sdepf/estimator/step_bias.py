@@ -11,6 +11,7 @@ from .batch import Batch
 from .subjects import SubjectLevel
 
 COARSENINGS = (1, 2, 4)
+FURTHER_TERMS = 0.3  # of the two that are measured: the margin for the rest, unless that for noise is larger
 
 
 @dataclass(frozen=True)
@@ -95,4 +96,4 @@ class StepBias:
         """
         bias, error = self.bias()
         size = max(sum(abs(math.fsum(term)) for term in self.terms().T), root_sum_squares(bias))
-        return size + self.caution * root_sum_squares(error) + math.fsum(self.lost_share)
+        return size + max(self.caution * root_sum_squares(error), FURTHER_TERMS * size) + math.fsum(self.lost_share)

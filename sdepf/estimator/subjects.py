@@ -163,6 +163,11 @@ class SubjectLevel(Level):
                 batches.append(self.follow(batch, CLOSELY) if len(thetas) > 1 or searches[setting].kinked else batch)
         return [self._first_order(batch) for batch in regrouped(batches, settings)]
 
+    def moved_on(self, batch: Batch) -> Batch:
+        """Placed as `place_by_pilot` would, but starting from modes that were found under another setting."""
+        search = ModeSearch.for_rule(batch.outer, bool(self.study.kinked))
+        return self._first_order(self.follow(batch, search.tolerance))
+
     def follow(self, batch: Batch, tolerance: float) -> Batch:
         """Move each row's nodes from where they are to its own modes."""
         if not (self.dim and batch.outer.modes):

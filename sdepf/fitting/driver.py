@@ -111,7 +111,7 @@ def _maximise(
     rough: Plan | None = None
     for stage in range(MOST_STAGES):
         wanted = lik.plan(to_theta(search.theta), Goal.PILOT)
-        if rough and not wanted.is_finer_than(rough):
+        if rough and not wanted.is_finer_than(rough, lik.study):
             break
         rough = wanted
         # Laplace's value jumps about where the integrand has kinks, though the integral is smooth.
@@ -144,7 +144,7 @@ def _maximise(
         search.run(target, noisy)
         if search.distance_from(before) < FAR or meter.is_spent:
             break
-        if not (wanted := plan_at(to_theta(search.theta))).is_finer_than(plan):
+        if not (wanted := plan_at(to_theta(search.theta))).is_finer_than(plan, lik.study):
             break
         plan = wanted
     return search

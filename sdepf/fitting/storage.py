@@ -15,7 +15,7 @@ import pandas as pd
 from .. import inner, outer
 from ..files import write_atomically
 
-FORMAT, VERSION = "sdepf fit", 1
+FORMAT, VERSION = "sdepf fit", 2
 METHODS = {
     f"{level.__name__.rpartition('.')[2]}.{name}": getattr(level, name)
     for level in (inner, outer)
@@ -55,7 +55,8 @@ def _encoded(value: Any) -> Any:
             return {"table": {"index": _index(value.index), "columns": _index(value.columns), "values": values}}
     for name, method in METHODS.items():
         if type(value) is method:
-            return {"method": {"name": name, "settings": _encoded(vars(value))}}
+            settings = {each.name: getattr(value, each.name) for each in fields(value) if each.compare}
+            return {"method": {"name": name, "settings": _encoded(settings)}}
     return None if value is pd.NA else repr(value)  # a method of the user's own is only named
 
 

@@ -5,7 +5,20 @@ from .forward import Forward
 from .grid import Grid
 from .kalman import Kalman
 from .laplace import Laplace
+from .mesh import Mesh
 from .method import InnerMethod, Nodes, Runs
 from .own import OwnMethod
 
-__all__ = ["Bootstrap", "Forward", "Grid", "Guided", "InnerMethod", "Kalman", "Laplace", "Nodes", "OwnMethod", "Runs"]
+__all__ = [
+    "Bootstrap",
+    "Forward",
+    "Grid",
+    "Guided",
+    "InnerMethod",
+    "Kalman",
+    "Laplace",
+    "Mesh",
+    "Nodes",
+    "OwnMethod",
+    "Runs",
+]

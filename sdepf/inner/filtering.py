@@ -14,7 +14,8 @@ from ..logspace import log_mean
 from ..model.expression import evaluate
 from ..study import Study
 from .method import QUANTILES, FilterCourse, Runs
-from .paths import anchor_runs, check_memory, guide_slots, path_output, share_of
+from .paths import anchor_runs, guide_slots, path_output, share_of
+from .pieces import check_memory
 from .workers import BLOCK_LANES, RECORD_WORK, run_blocks
 
 PARTICLES_PER_PATH = 16  # a filter's paths share ancestors, so replaying them all would add little
@@ -84,7 +85,7 @@ def filter_nodes(
     cost = study.per_subject(schedule.all_steps * (particles + GUIDE_PASSES * guided) + replayed)[nodes.subjects]
     work = (cost + positions * RECORD_WORK * (particles + sets * paths)) * (GUIDED_WORK if guided else 1)
     per_block = min(8 * BLOCK_LANES // particles, GUIDE_LANES) if guided else BLOCK_LANES // particles
-    per_block = min(per_block, LANES) if program.inputs else per_block  # the rows of a timetable
+    per_block = min(per_block, LANES) if program.own_time else per_block  # the rows of a timetable
     run_blocks(task, anchor_runs(nodes) if guided else nodes.subjects, max(per_block, 1), work, threads)
     return Runs(out.log_lik[:, None] + log_ratio, out.lost, out.failed_at, cost, np.zeros(count)), out
 

@@ -16,9 +16,9 @@ from ..model import Model
 from ..study import Study
 from .filtering import GUIDE_PASSES, GUIDED_WORK, filter_nodes, pooled_course
 from .kalman import Kalman
-from .method import FilterCourse, InnerMethod, Runs, check_stepping
-from .paths import run_without_noise
-from .schedules import schedules_for
+from .method import FilterCourse, InnerMethod, Runs
+from .schedules import course_for, run_without_noise
+from .stepping import Writer, check_stepping
 
 MAX_PARTICLES = 2**22
 
@@ -34,8 +34,8 @@ class ParticleFilter(InnerMethod):
     dt
         The longest step: a gap between records is cut into ``ceil(gap / dt)`` equal steps.
     scheme
-        ``"euler"`` (Euler-Maruyama); ``"heun"``, which averages the drift over each step; or ``"rk4"``, which is of
-        fourth order without noise and of second order with it.
+        ``"euler"`` (Euler-Maruyama); ``"heun"``, which averages the drift over each step; ``"rk4"``, which is of
+        fourth order without noise and of second order with it; or ``"rosenbrock"``, which is stable for a stiff drift.
     substeps
         Cuts every step again. Unlike a smaller `dt`, this shortens the steps of the shortest gaps too.
     resample_below
@@ -65,26 +65,33 @@ class ParticleFilter(InnerMethod):
     def _resampling(self) -> float:
         return float(self.resample_below)
 
+    @property
     @abstractmethod
-    def _program(self, study: Study) -> Program: ...
+    def _equations(self) -> Writer: ...
 
     def _set_up(
-        self, study: Study, nodes: Nodes, particles: int, sight: int = ALL_OBSERVATIONS, coarsening: int = 1
+        self,
+        study: Study,
+        nodes: Nodes,
+        particles: int,
+        threads: int,
+        sight: int = ALL_OBSERVATIONS,
+        coarsening: int = 1,
     ) -> tuple[Study, Program, Schedule, Nodes, FilterSettings]:
-        program = self._program(study) if particles else study.program(particle_equations, self.stepping.scheme)
-        [schedule] = schedules_for(study, program, self.stepping, nodes, (coarsening,))
-        return study, program, schedule, nodes, FilterSettings(max(particles, 1), self._resampling, sight)
+        course = course_for(
+            study, self._equations if particles else particle_equations, self.stepping, nodes, threads, coarsening
+        )
+        return *course, FilterSettings(max(particles, 1), self._resampling, sight)
 
     def run(
         self, study: Study, nodes: Nodes, particles: int, threads: int, coarsenings: tuple[int, ...] = (1,)
     ) -> Runs:
         """Each longer step has a filter of its own: a replayed path could cross a barrier that the first did not."""
         if not particles:
-            program = study.program(particle_equations, self.stepping.scheme)
-            schedules = schedules_for(study, program, self.stepping, nodes, coarsenings)
-            return run_without_noise(study, program, schedules, nodes, threads)
+            return run_without_noise(study, particle_equations, self.stepping, nodes, threads, coarsenings)
         runs = [
-            filter_nodes(*self._set_up(study, nodes, particles, coarsening=each), threads)[0] for each in coarsenings
+            filter_nodes(*self._set_up(study, nodes, particles, threads, coarsening=each), threads)[0]
+            for each in coarsenings
         ]
         return runs[0]._replace(
             log_lik=np.hstack([each.log_lik for each in runs]), cost=np.sum([each.cost for each in runs], axis=0)
@@ -96,12 +103,12 @@ class ParticleFilter(InnerMethod):
     def recorded(
         self, study: Study, nodes: Nodes, particles: int, threads: int, sight: int = ALL_OBSERVATIONS
     ) -> tuple[Runs, FilterOutput]:
-        return filter_nodes(*self._set_up(study, nodes, particles, sight=sight), threads, watched=True)
+        return filter_nodes(*self._set_up(study, nodes, particles, threads, sight=sight), threads, watched=True)
 
     def draw_paths(
         self, study: Study, nodes: Nodes, particles: int, threads: int, paths: int = 1
     ) -> tuple[Runs, np.ndarray]:
-        given = self._set_up(study, nodes, particles)
+        given = self._set_up(study, nodes, particles, threads)
         drawn = np.empty((len(nodes.keys), paths, study.longest(nodes.subjects), given[1].states))
         return filter_nodes(*given, threads, drawn=drawn)[0], drawn
 
@@ -121,8 +128,9 @@ class Bootstrap(ParticleFilter):
         reason = "No Bootstrap particle can hit an sde.Exact observation. Use sde.inner.Guided."
         return super().refuses(model) or (reason if model.observes_exactly else None)
 
-    def _program(self, study: Study) -> Program:
-        return study.program(particle_equations, self.stepping.scheme)
+    @property
+    def _equations(self) -> Writer:
+        return particle_equations
 
 
 @dataclass(frozen=True)
@@ -160,8 +168,9 @@ class Guided(ParticleFilter):
         """Particles that did not follow the guide mostly miss, and the next gap's choices need them replaced."""
         return 1.0 if self.defended else super()._resampling
 
-    def _program(self, study: Study) -> Program:
-        return study.program(defended_equations if self.defended else guided_equations, self.stepping.scheme)
+    @property
+    def _equations(self) -> Writer:
+        return defended_equations if self.defended else guided_equations
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> FilterCourse:
         """These particles know the future, so the filtered states and increments come from a second run."""

@@ -5,8 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sdepf_kernels.layout import Program
-
 from ..codegen.chains import chain_draw_equations, forward_equations
 from ..codegen.equations import by_output
 from ..codegen.schemes import EXACT
@@ -16,8 +14,8 @@ from ..model.expression import evaluate
 from ..study import Study
 from .filters import ParticleFilter
 from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs
-from .paths import run_without_noise
-from .schedules import schedules_for, trace_paths
+from .schedules import run_without_noise, trace_paths
+from .stepping import Writer
 
 
 @dataclass(frozen=True)
@@ -38,15 +36,12 @@ class Forward(InnerMethod):
     def run(
         self, study: Study, nodes: Nodes, particles: int, threads: int, coarsenings: tuple[int, ...] = (1,)
     ) -> Runs:
-        program = study.program(forward_equations, EXACT)
-        return run_without_noise(
-            study, program, schedules_for(study, program, self.stepping, nodes, coarsenings), nodes, threads
-        )
+        return run_without_noise(study, forward_equations, self.stepping, nodes, threads, coarsenings)
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> FilterCourse:
         """A state's mean is its probability."""
         states = len(study.model.states)
-        trace = trace_paths(study, study.program(forward_equations, EXACT), self.stepping, nodes, threads)[0]
+        trace = trace_paths(study, forward_equations, self.stepping, nodes, threads)[0]
         records, indicators = study.first[nodes.subjects[0]] + np.arange(len(trace)), np.eye(states)
         values = study.symbols(nodes.typical[0], records[:, None]) | dict(
             zip(symbols("state", states), indicators, strict=True)
@@ -84,5 +79,6 @@ class ChainFilter(ParticleFilter):
     def pilot(self) -> Forward:
         return Forward()
 
-    def _program(self, study: Study) -> Program:
-        return study.program(chain_draw_equations, EXACT)
+    @property
+    def _equations(self) -> Writer:
+        return chain_draw_equations

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from sdepf_kernels import grids
-from sdepf_kernels.layout import LANES, Schedule
+from sdepf_kernels.layout import LANES
 from sdepf_kernels.tiles import workspace
 from sdepf_kernels.timetable import timetable
 
@@ -16,9 +16,10 @@ from ..errors import listed, whole_number
 from ..model import Model
 from ..study import Study
 from .kalman import Kalman
-from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs, check_stepping, each_set_alone
+from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs, each_set_alone
 from .paths import share_of
-from .schedules import schedules_for
+from .schedules import Course, course_for
+from .stepping import check_stepping
 from .workers import run_blocks
 
 FEWEST_POINTS, MAX_POINTS, MAX_POINTS_IN_TWO = 16, 20_000, 400
@@ -89,10 +90,9 @@ class Grid(InnerMethod):
     def pilot(self) -> Kalman:
         return Kalman(*self.step_arguments)
 
-    def _filter(
-        self, study: Study, schedule: Schedule, nodes: Nodes, points: float, threads: int, traced: bool = False
-    ) -> grids.GridOutput:
-        program, (random, rows) = study.program(cell_equations, self.stepping.scheme), moment_rows(study.model)
+    def _filter(self, course: Course, points: float, threads: int, traced: bool = False) -> grids.GridOutput:
+        study, program, schedule, nodes = course
+        random, rows = moment_rows(study.model)
         side, count = int(np.ceil(points)), len(nodes.keys)
         shape, cells = (side, side if len(random) == 2 else 1), side ** len(random)
         trace = np.zeros((study.longest(nodes.subjects), cells * traced, program.states + 2))
@@ -115,18 +115,16 @@ class Grid(InnerMethod):
     ) -> Runs:
         if not study.model.is_stochastic:
             return self.pilot().run(study, nodes, particles, threads, coarsenings)
-        flat, (count, sets, _) = each_set_alone(nodes), nodes.parameters.shape
+        count, sets, _ = nodes.parameters.shape
         finer = (
             1 if self.stepping.scheme.has_normal_steps else 2
         )  # a cell's step is normal, which is of first order only
         levels = sorted({*coarsenings, *(finer * coarsening for coarsening in coarsenings)})
-        stepping, program = (
-            self.stepping._replace(substeps=finer * self.substeps),
-            study.program(cell_equations, self.stepping.scheme),
-        )
-        schedules = dict(zip(levels, schedules_for(study, program, stepping, nodes, tuple(levels)), strict=True))
-        outs = {level: self._filter(study, each, flat, self.points, threads) for level, each in schedules.items()}
-        coarse = self._filter(study, schedules[finer], flat, self.points / 2, threads)
+        stepping = self.stepping._replace(substeps=finer * self.substeps)
+        courses = {level: course_for(study, cell_equations, stepping, nodes, threads, level) for level in levels}
+        courses = {level: each._replace(nodes=each_set_alone(each.nodes)) for level, each in courses.items()}
+        outs = {level: self._filter(each, self.points, threads) for level, each in courses.items()}
+        coarse = self._filter(courses[finer], self.points / 2, threads)
         with np.errstate(invalid="ignore"):
             correction = (outs[finer].log_lik - coarse.log_lik) / (_width(self.points / 2) / _width(self.points) - 1)
             values = np.array(
@@ -139,7 +137,7 @@ class Grid(InnerMethod):
         stray, cells = outs[1].stray[::sets], self.points ** len(moment_rows(study.model)[0])
         error = np.nan_to_num(2 * correction[::sets], nan=0, posinf=1e3, neginf=-1e3)
         cost = (
-            study.per_subject(np.sum([each.all_steps for each in schedules.values()], axis=0))[nodes.subjects]
+            study.per_subject(np.sum([each.schedule.all_steps for each in courses.values()], axis=0))[nodes.subjects]
             * cells
             * sets
         )
@@ -149,9 +147,8 @@ class Grid(InnerMethod):
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> FilterCourse:
         if not study.model.is_stochastic:
             return self.pilot().watch(study, nodes, particles, threads)
-        states, program = len(study.model.states), study.program(cell_equations, self.stepping.scheme)
-        [schedule] = schedules_for(study, program, self.stepping, nodes)
-        trace = np.nan_to_num(self._filter(study, schedule, nodes, self.points, threads, traced=True).trace)
+        states, course = len(study.model.states), course_for(study, cell_equations, self.stepping, nodes, threads)
+        trace = np.nan_to_num(self._filter(course, self.points, threads, traced=True).trace)
         centres, variances = trace[..., [*range(states), -4]], trace[..., [*range(states, 2 * states), -3]]
         mass, quantiles = trace[..., -2], np.full((len(QUANTILES), len(trace), states + 1), np.nan)
         for position in np.flatnonzero(mass.any(axis=1)):

@@ -11,9 +11,9 @@ from ..codegen.moments import innovation_equations
 from ..codegen.schemes import EXACT
 from ..model import Model
 from ..study import Study
-from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs, check_stepping
-from .paths import run_without_noise
-from .schedules import schedules_for, trace_paths
+from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs
+from .schedules import run_without_noise, trace_paths
+from .stepping import Stepping, check_stepping
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,16 @@ class Kalman(InnerMethod):
         check_stepping(self.dt, self.scheme, self.substeps, exact=True)
 
     @property
+    def stepping(self) -> Stepping:
+        return super().stepping._replace(linear_updates=True)
+
+    @property
     def solves_exactly(self) -> bool:
         return self.is_exact_in_time
 
     def refuses(self, model: Model) -> str | None:
         if self.is_exact_in_time and not model.has_linear_dynamics:
-            return 'scheme="exact" needs a linear drift and additive noise, neither varying with t. Leave it out.'
+            return 'scheme="exact" needs a linear drift and additive noise, with t only in switches. Leave it out.'
         return super().refuses(model)
 
     def for_model(self, model: Model) -> "Kalman":
@@ -60,17 +64,14 @@ class Kalman(InnerMethod):
     def run(
         self, study: Study, nodes: Nodes, particles: int, threads: int, coarsenings: tuple[int, ...] = (1,)
     ) -> Runs:
-        program = study.program(moment_equations, self.stepping.scheme)
-        schedules = schedules_for(study, program, self.stepping, nodes, coarsenings)
-        return run_without_noise(study, program, schedules, nodes, threads)
+        return run_without_noise(study, moment_equations, self.stepping, nodes, threads, coarsenings)
 
     def innovations(self, study: Study, nodes: Nodes, threads: int) -> np.ndarray:
-        program = study.program(innovation_equations, self.stepping.scheme)
-        return trace_paths(study, program, self.stepping, nodes, threads)[..., -3:-1]
+        return trace_paths(study, innovation_equations, self.stepping, nodes, threads)[..., -3:-1]
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> FilterCourse:
-        program, states = study.program(moment_equations, self.stepping.scheme), len(study.model.states)
-        trace = trace_paths(study, program, self.stepping, nodes, threads)[0]
+        states = len(study.model.states)
+        trace = trace_paths(study, moment_equations, self.stepping, nodes, threads)[0]
         mean, variance = trace[:, [*range(states), -3]], trace[:, [*range(states, 2 * states), -2]]
         sd = np.sqrt(np.maximum(variance, 0))
         with np.errstate(invalid="ignore"):

@@ -9,9 +9,9 @@ from ..codegen.guided import laplace_equations, path_mode_equations
 from ..model import Model
 from ..study import Study
 from .kalman import Kalman
-from .method import FilterCourse, InnerMethod, Nodes, Runs, check_stepping, each_set_alone
-from .paths import run_without_noise
-from .schedules import schedules_for
+from .method import FilterCourse, InnerMethod, Nodes, Runs, each_set_alone
+from .schedules import run_without_noise
+from .stepping import check_stepping
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Laplace(InnerMethod):
     substeps: int = 1
     does: ClassVar[str] = "a normal approximation at the most probable path"
     check: ClassVar[str] = "skewness, further modes and broad tails of the states"
+    usual_scheme: ClassVar[str] = "euler"
     _equations: ClassVar = staticmethod(laplace_equations)
 
     def __post_init__(self) -> None:
@@ -47,9 +48,10 @@ class Laplace(InnerMethod):
     ) -> Runs:
         if not study.model.is_stochastic:
             return self.pilot().run(study, nodes, particles, threads, coarsenings)
-        program, (count, sets, _) = study.program(self._equations, self.stepping.scheme), nodes.parameters.shape
-        schedules = schedules_for(study, program, self.stepping, nodes, coarsenings)
-        log_lik, *others = run_without_noise(study, program, schedules, each_set_alone(nodes), threads)
+        count, sets, _ = nodes.parameters.shape
+        log_lik, *others = run_without_noise(
+            study, self._equations, self.stepping, each_set_alone(nodes), threads, coarsenings
+        )
         lost, failed_at, cost, error = (each[::sets] for each in others)
         log_lik = log_lik.reshape(count, sets, -1).swapaxes(1, 2).reshape(count, -1)
         return Runs(log_lik, lost, failed_at, cost * sets, error)

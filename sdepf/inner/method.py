@@ -9,11 +9,10 @@ import numpy as np
 from sdepf_kernels.filters import FilterOutput
 from sdepf_kernels.layout import ALL_OBSERVATIONS, Nodes
 
-from ..codegen import SCHEMES, Scheme
-from ..codegen.doubling import DOUBLINGS
-from ..errors import is_number, whole_number
+from ..codegen import SCHEMES
 from ..model import MarkovModel, Model
-from ..study import MAX_STEPS, Study
+from ..study import Study
+from .stepping import Stepping
 
 
 class Runs(NamedTuple):
@@ -32,20 +31,6 @@ class FilterCourse(NamedTuple):
     ess: np.ndarray
     mean: np.ndarray  # (position, column): a column for each state, then one for the observation's location
     quantiles: np.ndarray  # (level, position, column)
-
-
-class Stepping(NamedTuple):
-    dt: Any
-    scheme: Scheme
-    substeps: int
-
-    def steps(self, study: Study) -> np.ndarray:
-        """By record, for each piece of the gap before it."""
-        if not self.scheme.is_exact:
-            return study.steps(self.dt, self.substeps)
-        if getattr(study.model, "in_discrete_time", False):
-            return np.round(study.gaps)
-        return (study.gaps > 0) * float(DOUBLINGS * bool(study.model.states))
 
 
 QUANTILES = (0.05, 0.5, 0.95)
@@ -81,6 +66,8 @@ class InnerMethod(ABC):
     has_innovations: ClassVar[bool] = False
     #: What it discretises besides time, if anything. Then it offers `finer`.
     discretises: ClassVar[str] = ""
+    #: The scheme that it has if neither that nor `dt` is named.
+    usual_scheme: ClassVar[str] = "rk4"
     #: A method to suggest where this one collapses.
     sturdier: ClassVar[str] = ""
 
@@ -113,6 +100,11 @@ class InnerMethod(ABC):
         return False
 
     @property
+    def leaves_scheme_open(self) -> bool:
+        """Whether a stiff drift may get an implicit scheme in place of this method's usual one."""
+        return self.leaves_step_open and self.scheme == self.usual_scheme
+
+    @property
     def size(self) -> int:
         """Its particles, if it has any; else 1."""
         return getattr(self, "particles", 1)
@@ -143,7 +135,7 @@ class InnerMethod(ABC):
         return np.inf
 
     def error_orders(self, model: Model) -> tuple[int, int]:
-        return SCHEMES[self.scheme].error_orders(model)
+        return self.stepping.error_orders(model)
 
     def particle_count(self, study: Study, theta: np.ndarray) -> int:
         """Particles per node at these θ (..., names); 0 if the result is the same for every seed."""
@@ -198,12 +190,3 @@ class InnerMethod(ABC):
     def finer(self) -> Self:
         """With more points in what it `discretises`."""
         raise NotImplementedError
-
-
-def check_stepping(dt: float | None, scheme: str, substeps: int, may_be_open: bool = True, exact: bool = False) -> None:
-    """With `exact`, the scheme without steps is allowed too."""
-    if not ((is_number(dt) and dt > 0) if dt is not None else may_be_open):
-        raise ValueError(f"dt must be a positive number in the units of the data's time, not {dt!r}.")
-    if scheme not in (known := [name for name, each in SCHEMES.items() if exact or not each.is_exact]):
-        raise ValueError(f"scheme must be one of {', '.join(map(repr, known))}, not {scheme!r}.")
-    whole_number("substeps", substeps, MAX_STEPS)

@@ -7,22 +7,11 @@ from sdepf_kernels.paths import PathOutput, run_paths
 from sdepf_kernels.tiles import workspace
 from sdepf_kernels.timetable import timetable
 
-from ..errors import TooLarge
 from ..study import Study
-from .method import Runs
+from .pieces import check_memory
 from .workers import BLOCK_LANES, RECORD_WORK, run_blocks
 
 ANCHOR_WORK = 300  # finding the most probable path costs about as much as following this many
-MAX_BYTES = 2**31  # of one thread's timetable, of its guide, and of its table of ancestors
-
-
-def check_memory(study: Study, subjects: np.ndarray, what: str, size: np.ndarray, remedy: str) -> None:
-    worst = subjects[size[subjects].argmax()]
-    if size[worst] > MAX_BYTES:
-        raise TooLarge(
-            f"Subject {study.ids[worst]} would need {size[worst] / 2**30:.1f} GB for its {what}; the limit is "
-            f"{MAX_BYTES / 2**30:g} GB. Use {remedy}."
-        )
 
 
 def guide_slots(study: Study, program: Program, schedule: Schedule, nodes: Nodes) -> np.ndarray:
@@ -68,13 +57,3 @@ def follow_paths(
     runs, work = (anchor_runs(nodes), work * ANCHOR_WORK) if program.guide_rows else (nodes.subjects, work)
     run_blocks(task, runs, max(BLOCK_LANES // sets, 1), work, threads)
     return out
-
-
-def run_without_noise(study: Study, program: Program, schedules: list[Schedule], nodes: Nodes, threads: int) -> Runs:
-    """The likelihood by a program that needs only one path, on each of the schedules."""
-    outs = [follow_paths(study, program, schedule, nodes, threads) for schedule in schedules]
-    log_lik = np.hstack([out.log_density.reshape(len(nodes.keys), -1) for out in outs])
-    lost, sets = np.isnan(log_lik), nodes.parameters.shape[1]
-    cost = study.per_subject(np.sum([schedule.all_steps for schedule in schedules], axis=0))[nodes.subjects] * sets
-    log_lik = np.where(lost, -np.inf, log_lik)
-    return Runs(log_lik, lost[:, 0].astype(int), outs[0].failed_at[::sets], cost, np.zeros(len(cost)))

@@ -1,12 +1,13 @@
 """Derivatives of traced expressions."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .expression import ONE, ZERO, Expr, call, in_order, where
+from .expression import ONE, ZERO, Expr, build, call, in_order, where
 
 
 def softplus(a: Any) -> Any:
@@ -21,6 +22,10 @@ def _digamma(a: Any) -> Any:
     """To about six digits, from the asymptotic series four steps up."""
     up = a + 4
     return np.log(up) - 0.5 / up - (1 / 12 - 1 / (120 * up * up)) / (up * up) - sum(1 / (a + k) for k in range(4))
+
+
+def _product_rule(factors: Sequence[Expr], slopes: Sequence[Expr]) -> Expr:
+    return build("sum_of_products", *(each for k, slope in enumerate(slopes) for each in (slope, factors[k ^ 1])))
 
 
 # Each rule takes the result f, the arguments, then the arguments' derivatives.
@@ -61,26 +66,56 @@ _RULES: dict[str, Callable[..., Any]] = {
     "maximum": lambda f, a, b, da, db: where(a < b, db, da),
     "minimum": lambda f, a, b, da, db: where(b < a, db, da),
     "where": lambda f, c, a, b, dc, da, db: where(c, da, db),
-    **dict.fromkeys(("floor", "floor_divide", "less", "less_equal", "equal", "isfinite"), lambda *_: ZERO),
+    "sum_of_products": lambda f, *both: _product_rule(both[: len(both) // 2], both[len(both) // 2 :]),
+    **dict.fromkeys(("held", "floor", "floor_divide", "less", "less_equal", "equal", "isfinite"), lambda *_: ZERO),
 }
+
+
+def slopes_of(nodes: Sequence[Expr], symbol: Expr) -> dict[Expr, Expr]:
+    """The derivative of each of these nodes that has one. They must be `in_order`."""
+    slopes = {symbol: ONE}
+    for node in nodes:
+        if not slopes.keys().isdisjoint(node.args):
+            slope = _RULES[node.op](node, *node.args, *(slopes.get(arg, ZERO) for arg in node.args))
+            if slope is not ZERO:
+                slopes[node] = slope
+    return slopes
 
 
 def derivatives(roots: Sequence[Expr], symbol: Expr) -> list[Expr]:
     """The derivative of each root with respect to `symbol`."""
-    slopes = {symbol: ONE}
-    for node in in_order(roots):
-        inner = [slopes.get(arg, ZERO) for arg in node.args]
-        if any(slope is not ZERO for slope in inner):
-            slopes[node] = _RULES[node.op](node, *node.args, *inner)
-    return [slopes.get(root, ZERO) for root in roots]
+    return list(jacobian(roots, [symbol])[:, 0])
 
 
 def jacobian(roots: Sequence[Expr], symbols: Sequence[Expr]) -> np.ndarray:
     """A matrix of expressions, one row per root and one column per symbol."""
-    matrix = np.empty((len(roots), len(symbols)), object)
+    nodes, matrix = in_order(roots), np.empty((len(roots), len(symbols)), object)
     for column, symbol in enumerate(symbols):
-        matrix[:, column] = derivatives(roots, symbol)
+        slopes = slopes_of(nodes, symbol)
+        matrix[:, column] = [slopes.get(root, ZERO) for root in roots]
     return matrix
+
+
+def pulled_back(roots: Sequence[Expr], weights: Sequence[Expr], symbols: Sequence[Expr]) -> list[Expr]:
+    """``weights @ jacobian(roots, symbols)`` by one pass backward, however many symbols there are."""
+    nodes, varying = in_order(roots), set(symbols)
+    for node in nodes:
+        if not varying.isdisjoint(node.args):
+            varying.add(node)
+    terms = defaultdict[Expr, list[Expr]](list)  # factors, in pairs, of what each node's change does to the whole
+    for root, weight in zip(roots, weights, strict=True):
+        terms[root] += [weight, ONE]
+    for node in reversed(nodes):
+        if not (node.args and terms[node]):
+            continue
+        weight = build("sum_of_products", *terms[node])
+        for k, arg in enumerate(node.args):
+            if arg in varying and node.op == "sum_of_products":
+                terms[arg] += [weight, node.args[k ^ 1]]
+            elif arg in varying:
+                seeds = [weight if j == k else ZERO for j in range(len(node.args))]
+                terms[arg] += [_RULES[node.op](node, *node.args, *seeds), ONE]
+    return [build("sum_of_products", *terms[symbol]) for symbol in symbols]
 
 
 def finite_or_zero(slope: Expr) -> Expr:

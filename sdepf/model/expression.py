@@ -4,22 +4,27 @@ Equal expressions are one object, so shared work is computed once. Nothing is re
 constants and identities: an expression that the user wrote to be safe stays safe.
 """
 
+import itertools
 import math
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from ..errors import ModelError
-from .operations import MEANINGS
+from .operations import INTERNAL, MEANINGS
+
+FEWEST_PRODUCTS = 3
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
+        if not reflected and name in MEANINGS and isinstance(operands[-1], Expr):  # the usual case, without the checks
+            return build(name, *operands)
         return call(name, *(operands[::-1] if reflected else operands))
 
     return method
@@ -100,7 +105,7 @@ class Expr:
 def _refuse(name: str) -> NoReturn:
     raise ModelError(
         f"np.{name} cannot be traced. Write it with operators and these functions: "
-        f"{', '.join(sorted(each for each in MEANINGS | _SHORTHANDS if not each.startswith(('log_', 'scipy_'))))}."
+        f"{', '.join(sorted(each for each in MEANINGS | _SHORTHANDS if not each.startswith(INTERNAL)))}."
     )
 
 
@@ -144,6 +149,8 @@ def _level(column: Any, text: str) -> Expr | None:
 
 def build(op: str, *args: Expr) -> Expr:
     """One operation, with constants folded and identities dropped."""
+    if op == "sum_of_products":
+        return _sum_of_products(args)
     if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return expression(float(MEANINGS[op](*(arg.label for arg in args))) + 0.0)
@@ -161,6 +168,14 @@ def build(op: str, *args: Expr) -> Expr:
     if op == "power" and b.op == "constant" and abs(b.label) <= 16 and (2 * b.label).is_integer():
         return _small_power(a, b.label)
     return Expr(op, args)
+
+
+def _sum_of_products(factors: tuple[Expr, ...]) -> Expr:
+    """One node, so that a product of matrices has as many nodes as entries. A short sum is written out."""
+    pairs = [pair for pair in zip(factors[::2], factors[1::2], strict=True) if pair[0] is not ZERO is not pair[1]]
+    if len(pairs) < FEWEST_PRODUCTS:
+        return sum((a * b for a, b in pairs), ZERO)
+    return Expr("sum_of_products", tuple(itertools.chain(*pairs)))
 
 
 def _small_power(base: Expr, exponent: float) -> Expr:
@@ -241,6 +256,15 @@ def labels(roots: Iterable[Expr], *kinds: str) -> list[Any]:
     return [node.label for node in nodes_of(roots, *kinds)]
 
 
+def depend_on(roots: Sequence[Expr], kind: str) -> np.ndarray:
+    """For each root, whether a symbol of this kind lies under it."""
+    reached = set[Expr]()
+    for node in in_order(roots):
+        if node.op == kind or not reached.isdisjoint(node.args):
+            reached.add(node)
+    return np.array([root in reached for root in roots], bool)
+
+
 def nodes_of(roots: Iterable[Expr], *ops: str) -> list[Expr]:
     return [node for node in in_order(roots) if node.op in ops]
 
@@ -249,7 +273,8 @@ def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> list
     roots, new = list(roots), dict(replacements)
     for node in in_order(roots):
         if node not in new:
-            new[node] = build(node.op, *(new[arg] for arg in node.args)) if node.args else node
+            args = [new[arg] for arg in node.args]
+            new[node] = node if all(map(operator.is_, args, node.args)) else build(node.op, *args)
     return [new[root] for root in roots]
 
 

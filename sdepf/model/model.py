@@ -12,10 +12,11 @@ from .censoring import UNSEEN, Censored
 from .derivatives import jacobian
 from .distributions import Distribution, Exact, Gaussian, Normal, Requirement
 from .dosing import Dose, Route
-from .expression import ZERO, Expr, evaluate, expression, labels, nodes_of, substitute, where
+from .expression import ZERO, Expr, expression, labels, nodes_of, substitute, where
 from .operations import JUMPS
 from .parameters import REAL
 from .population import Population
+from .switches import branches_in_time, jumps_with_states
 from .tracing import Tracer, flatten
 
 MAX_STATES = 100
@@ -108,6 +109,10 @@ class Model:
         self.covariates = self._covariates()
         #: How many of the `doses`, from the first, can act between records: see `extended`.
         self.inputs = 0
+        #: Whether its steps end on its switches in time, and if so the `margins` that find them: see `cut`.
+        self.is_cut, self.margins = False, list[Expr]()
+        #: How many steady states a subject's parameters bring with them: see `codegen.starts`.
+        self.steady_states = 0
 
     def __repr__(self) -> str:
         return f"Model(states={list(self.states)}, parameters={list(self.population.names)})"
@@ -126,6 +131,17 @@ class Model:
         Each of `censored` (output, side, bounded) becomes a further output, and the CMTs in `inputs` come first.
         """
         return _extended(self, tuple(censored), tuple(inputs), tuple(occasions.items()))
+
+    def cut(self) -> "Model":
+        """The model for steps that end on its switches in time, so that each step keeps to one branch."""
+        return _cut(self)
+
+    def started_at(self, steady_states: int) -> "Model":
+        return _started_at(self, steady_states) if steady_states else self
+
+    @property
+    def dynamics(self) -> list[Expr]:
+        return self.drift + flatten(self.diffusion)
 
     def by_occasion(self) -> dict[Expr, Expr]:
         """Each parameter with an effect `within` subjects, and its value on a record's occasion."""
@@ -161,9 +177,9 @@ class Model:
 
     @property
     def has_linear_dynamics(self) -> bool:
-        """Whether the drift is linear and the noise additive, with coefficients that are constant between records."""
-        noise = flatten(self.diffusion)
-        return _is_linear(self.drift) and not labels(noise, "state") and not labels(self.drift + noise, "time")
+        """Whether the drift is linear and the noise additive, with coefficients that change only by switching."""
+        is_additive = not labels(flatten(self.diffusion), "state")
+        return is_additive and not labels(self.cut().dynamics, "time") and _is_linear(self.drift)
 
     @property
     def observes_exactly(self) -> bool:
@@ -191,14 +207,6 @@ class Model:
         }
         scales = flatten(self.diffusion) + [each.sd for each in self.initial if isinstance(each, Gaussian)]
         return any(scale is not ZERO for scale in substitute(scales, off))
-
-    def fastest_rate(self, values: Mapping[Expr, Any]) -> float:
-        """Of decay near the initial state, given `values` for the parameters and a record's columns."""
-        x = [Expr("state", label=k) for k in range(len(self.states))]
-        starts = [each.draw(ZERO) if isinstance(each, Gaussian) else each for each in self.initial]
-        values = {**values} | {state: evaluate(start, values) for state, start in zip(x, starts, strict=True)}
-        slopes = np.array([[evaluate(each, values) for each in row] for row in jacobian(self.drift, x)])
-        return float(-np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0)).real.min())
 
     def noise_scales(self) -> list[str]:
         """The parameters that switch a noise or an effect off by being 0."""
@@ -279,4 +287,21 @@ def _extended(given: Model, censored: tuple, inputs: tuple, occasions: tuple) ->
     model.outputs = given.outputs | {each: Censored(outputs[each[0]], *each[1:]) for each in censored}
     model.doses, model.inputs = {cmt: given.doses[cmt] for cmt in inputs} | given.doses, len(inputs)
     model.population = given.population.with_occasions(dict(occasions))
+    return model
+
+
+@functools.lru_cache(maxsize=16)
+def _cut(given: Model) -> Model:
+    if given.is_cut or not (labels(given.dynamics, "time") or (jumps_with_states(given.drift) and not given.diffusion)):
+        return given
+    model, (smooth, margins), size = copy.copy(given), branches_in_time(given.dynamics), len(given.states)
+    model.drift, *model.diffusion = (smooth[k : k + size] for k in range(0, len(smooth), size))
+    model.is_cut, model.margins = True, margins
+    return model
+
+
+@functools.lru_cache(maxsize=16)
+def _started_at(given: Model, steady_states: int) -> Model:
+    model = copy.copy(given)
+    model.steady_states = steady_states
     return model

@@ -28,10 +28,14 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "log_stdtr": lambda df, z: np.log(special.stdtr(df, z)),
     "log_gammainc": lambda a, log_x: np.log(special.gammainc(a, np.exp(log_x))),
     "log_gammaincc": lambda a, log_x: np.log(special.gammaincc(a, np.exp(log_x))),
+    # For the schemes and filters.
+    "sum_of_products": lambda *factors: sum(a * b for a, b in zip(factors[::2], factors[1::2], strict=True)),
+    "held": lambda a: a,  # with a derivative of 0
     # For simulating; these are not compiled.
     "ndtri": special.ndtri,
     "scipy_quantile": lambda family, u, *shapes: _scipy_quantile(QUANTILE_FAMILIES[int(family)], u, shapes),
 }
+INTERNAL = ("log_", "scipy_", "sum_of_products", "held")  # how the names begin that users have no need of
 JUMPS = ("floor", "floor_divide", "remainder", "less", "less_equal", "equal")
 KINKS = ("absolute", "maximum", "minimum")
 PARTIAL = ("sqrt", "power", "log")  # undefined below 0, and singular there

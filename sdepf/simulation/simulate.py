@@ -10,10 +10,10 @@ from scipy.special import ndtri
 from sdepf_kernels import layout
 
 from ..codegen.equations import by_output
-from ..codegen.schemes import EULER, SCHEMES, Scheme, default_scheme
+from ..codegen.schemes import EULER, SCHEMES, default_scheme
 from ..data import Data
 from ..errors import whole_number
-from ..inner.method import check_stepping
+from ..inner.stepping import Stepping, check_stepping
 from ..inner.workers import thread_count
 from ..model import Model
 from ..model.expression import Expr, evaluate
@@ -39,11 +39,11 @@ def _draw_effects(study: Study, theta: np.ndarray, keys: np.ndarray, seed: int) 
     return population.effects_at(theta[None], np.concatenate(coordinates, axis=-1))
 
 
-def substeps_to_simulate(study: Study, theta: np.ndarray, scheme: Scheme, threads: int) -> np.ndarray:
-    """By subject, for paths that no observation holds in place."""
+def substeps_to_simulate(study: Study, theta: np.ndarray, stepping: Stepping, threads: int) -> np.ndarray:
+    """By subject, of these pieces, for paths that no observation holds in place."""
     keys = spawn(named_keys(0, "step to simulate", study.ids), TRIAL_REPLICATES)
     parameters = study.model.population.individual(theta, _draw_effects(study, theta, keys, 0))
-    return Paths(study, scheme, parameters, keys, threads).settled_substeps()
+    return Paths(study, parameters, keys, threads).settled_substeps(stepping)
 
 
 def simulate(
@@ -66,14 +66,14 @@ def simulate(
     Parameters
     ----------
     dt
-        The longest step. With None, steps are halved until the states are accurate to 1e-5 of their size
-        or, if they have noise, until their means and SDs change by under 1e-3.
+        The longest step. With None, gaps are cut as for a likelihood. Steps are then halved until the states are
+        accurate to 1e-5 of their size or, if they have noise, until their means and SDs change by under 1e-3.
     scheme
-        As for `Bootstrap`, and like it ``"euler"`` if `dt` is given; otherwise one of second order.
+        As for `Bootstrap`, and like it ``"euler"`` if `dt` is given; otherwise as for a likelihood.
     """
     study = Study(model, data, scored=False)
     values, seed, model = study.theta(theta), settle_seed(seed), study.model
-    scheme = scheme or (default_scheme(model) if dt is None else EULER).name
+    is_named, scheme = bool(scheme), scheme or (default_scheme(model) if dt is None else EULER).name
     check_stepping(dt, scheme, 1)
     records = np.flatnonzero(study.kind == layout.OBSERVE)
     replicates = whole_number("replicates", replicates, max(MAX_ROWS // len(records), 1))
@@ -82,8 +82,8 @@ def simulate(
 
     keys = spawn(named_keys(seed, "simulate", study.ids), replicates, 3)
     parameters = model.population.individual(values, _draw_effects(study, values, keys[..., 0], seed))
-    paths = Paths(study, SCHEMES[scheme], parameters, keys[..., 1], thread_count(threads))
-    states = paths.states(dt, model.has_noise(values))
+    paths = Paths(study, parameters, keys[..., 1], thread_count(threads))
+    states = paths.states(values, dt, SCHEMES[scheme], may_swap=not is_named)
 
     subject = study.owners[records]
     noise = spawn(keys[subject, :, 2] + (records - study.first[subject]).astype(np.uint64)[:, None], 1)[..., 0]

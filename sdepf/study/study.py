@@ -13,10 +13,11 @@ from sdepf_kernels import layout
 from sdepf_kernels.layout import DOSE, OBSERVE, START, Program
 
 from ..codegen import CompiledProgram, Equations, Scheme, compile_program
+from ..codegen.cuts import moving_parameters
 from ..data import Data
 from ..errors import DataError, ModelError, suggest
 from ..model import Model
-from ..model.expression import Expr, labels, nodes_of, substitute
+from ..model.expression import Expr, labels, nodes_of
 from ..model.operations import JUMPS, KINKS
 from ..model.tracing import flatten
 from .binding import Binding
@@ -27,6 +28,7 @@ from .rows import bound_rows
 from .timeline import Timeline
 
 MAX_STEPS = 10**7  # per subject
+MOST_REMEMBERED = 64
 
 
 class Study(Timeline):
@@ -41,10 +43,10 @@ class Study(Timeline):
             raise ModelError(f"The model must be an sde.Model, not {type(model).__name__}.")
         if not isinstance(data, Data):
             raise DataError(f"The data must come from sde.read_data(...), not be a {type(data).__name__}.")
-        self.data, self.ids = data, data.subjects
+        self.data, self.ids, self.scored = data, data.subjects, scored
         self._programs: dict[Any, CompiledProgram] = {}
-        #: What `inner.schedules` has found out about the steady states.
-        self.run_ins: dict[Any, Any] = {}
+        #: What the inner methods have worked out for these records, such as meshes and steady states.
+        self.remembered: dict[Any, Any] = {}
 
         binding, shared_by = Binding(model, data), model.population.shared_by
         self.occasions = occasions_of(binding)
@@ -59,9 +61,15 @@ class Study(Timeline):
         self.source = np.where(row < 0, -1, data.records.index.to_numpy()[row])
         self._find_gaps()
         self.dosed = bool((self.kind == DOSE).any())
-        self.has_steady_states = bool(self.records[:, layout.INTERVAL].any())
+        is_series = self.records[:, layout.INTERVAL] > 0
+        self.has_steady_states = bool(is_series.any())
+        # The start of each such period says which of its subject's it is.
+        so_far = np.cumsum(is_series)
+        self.records[np.flatnonzero(is_series) - 1, layout.VALUE] = (so_far - so_far[self.first[self.owners]])[
+            is_series
+        ]
         inputs = list(self.model.doses.values())[: self.model.inputs]
-        self.movers = np.array(labels(substitute(flatten(inputs), self.model.by_occasion()), "parameter"), np.int64)
+        self.movers = np.array(moving_parameters(self.model.cut()), np.int64)
         #: The parameters whose effects can move a dose or a switch past a record, which kinks the integrand.
         self.kinked = _moved_by_effects(self.model, flatten(inputs))
         if scored:
@@ -76,7 +84,7 @@ class Study(Timeline):
     def prefixes(self, model: Model, ends: np.ndarray) -> "Study":
         """A study of `model` with an independent subject for each of these records: its own, up to that one."""
         study, begins = copy.copy(self), self.first[self.owners[ends]]
-        study.model, study._programs, study.run_ins = model, {}, {}
+        study.model, study._programs, study.remembered = model, {}, {}
         study.ids, study.owners = (
             [self.ids[k] for k in self.owners[ends]],
             np.repeat(np.arange(len(ends)), ends + 1 - begins),
@@ -133,11 +141,18 @@ class Study(Timeline):
         # The guard keeps a gap such as 0.30000000000000004 from gaining a step.
         return np.ceil(self.gaps / dt * (1 - 1e-9)) * substeps * bool(self.model.states)
 
-    def program(self, write: Callable[[Model, Scheme], Equations], scheme: Scheme) -> Program:
-        """The compiled form of ``write(model, scheme)``."""
-        if (write, scheme) not in self._programs:
-            self._programs[write, scheme] = _written(write, self.model, scheme, self.dosed)
-        return self._programs[write, scheme].load()
+    def program(
+        self, write: Callable[[Model, Scheme], Equations], scheme: Scheme, cut: bool = False, steady_states: int = 0
+    ) -> Program:
+        """The compiled form of ``write(model, scheme)``. For the rest, see `Model.cut` and `Model.steady_states`."""
+        if (key := (write, scheme, cut, steady_states)) not in self._programs:
+            model = (self.model.cut() if cut else self.model).started_at(steady_states)
+            self._programs[key] = _written(write, model, scheme, self.dosed)
+        return self._programs[key].load()
+
+    def remember(self, found: Mapping[Any, Any]) -> None:
+        """Only what can be worked out again, since the oldest is dropped."""
+        self.remembered = dict(list({**self.remembered, **found}.items())[-MOST_REMEMBERED:])
 
     def theta(self, given: Mapping[str, float] | None) -> np.ndarray:
         """The checked parameter vector."""

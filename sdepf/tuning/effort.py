@@ -48,6 +48,7 @@ class Effort:
     request: Request
     settings: dict[int, Setting] = field(default_factory=dict)
     particle_variance: dict[int, float] = field(default_factory=dict)  # of one run, times its particles, if known
+    rare_weights: dict[int, float] = field(default_factory=dict)  # the variance of one node, where that has collapsed
     spent: int = 0  # on trials
     collapsed: list[int] = field(default_factory=list)  # in the last trial, whose other findings on them are noise
 
@@ -77,6 +78,11 @@ class Effort:
         """By how much to multiply each subject's effort, were its variance to fall as 1 / effort."""
         costs = self.costs * [inner.work for inner, _ in self.settings.values()]
         return np.sqrt(variance / costs) * math.fsum(np.sqrt(variance * costs)) / (AIM * self.request.tolerance) ** 2
+
+    def remember_rare_weights(self, variance: np.ndarray) -> None:
+        """A later trial may meet none of the large weights that made this one collapse, but the estimate could."""
+        of_one_node = dict(zip(self.settings, variance * self.runs, strict=True))
+        self.rare_weights |= {k: of_one_node[k] for k in self.collapsed}
 
     def set_nodes(self, counts: np.ndarray) -> None:
         self.check(self.costs * counts / self.runs, "nodes", counts > MAX_NODES)
@@ -120,8 +126,10 @@ class Effort:
         )
 
     def size_nodes(self, variance: np.ndarray, more_particles: bool) -> None:
-        """The same with nodes. The particles' part of the variance falls as 1 / n, and Sobol's own faster."""
-        shares = self.particles_shares(variance)[..., None, None]
+        """The same with nodes. The variance from particles and rare weights falls as 1 / n, and the rest faster."""
+        rare = np.array([self.rare_weights.get(k, 0) for k in self.settings]) / self.runs
+        variance = np.maximum(variance, rare)
+        shares = np.where(rare > 0, 1, self.particles_shares(variance))[..., None, None]
         sobol_rate = 1 + 1.6 / max(self.request.level.dim, 1.5)  # a little under the asymptotic 1 + 2 / dim
         by_particles = PARTICLE_MULTIPLES[: None if more_particles else 1, None]
         left = (shares / (by_particles * NODE_MULTIPLES) + (1 - shares) / NODE_MULTIPLES**sobol_rate).max(axis=0)

@@ -14,6 +14,7 @@ from ..inner import Guided, InnerMethod
 from ..inner.forward import ChainFilter
 from ..model import MarkovModel
 from ..outer import Laplace, Sobol
+from .places import Places
 from .plan import Plan
 from .request import Request, exact_method
 from .steps import stable_steps
@@ -47,7 +48,11 @@ def tune(request: Request, theta: np.ndarray, goal: Goal, as_given: bool = False
             return Tuner(_loosened(request), theta).plan()
         case Goal.PILOT:
             return Plan(
-                theta, {k: Setting(each.pilot(), Laplace()) for k, each in stable_steps(request, theta).items()}
+                theta,
+                {
+                    k: Setting(each.pilot(), Laplace())
+                    for k, each in stable_steps(request, Places(request.level, theta)).items()
+                },
             )
         case Goal.SEARCH:
             return _for_search(_repeatable(_loosened(request), theta, as_given), request, as_given)
@@ -85,7 +90,7 @@ def _with_steps_for(thetas: Sequence[np.ndarray], plan: Plan, request: Request) 
     settings, biases = dict(plan.settings), [plan.step_bias] if plan.step_bias else []
     for theta in thetas if biases else ():
         with contextlib.suppress(ToleranceError, TooLarge):  # it may lie where the posterior does not reach
-            other = Tuner(request, theta, repeated=True).plan()
+            other = Tuner(request, theta, repeated=True, like=next(iter(plan.inners.values()))).plan()
             biases += [other.step_bias] if other.step_bias else []
             for k, (inner, outer) in settings.items():
                 settings[k] = Setting(

@@ -34,6 +34,8 @@ class Plan:
             return self.step_bias.bound()
         return np.nan if study.takes_steps and not all(each.is_exact_in_time for each in self.inners.values()) else 0.0
 
-    def is_finer_than(self, other: "Plan") -> bool:
-        pairs = ((inner, other.settings[k].inner) for k, inner in self.inners.items())
-        return any(new.substeps > old.substeps or new.size > FINER_BY * old.size for new, old in pairs)
+    def is_finer_than(self, other: "Plan", study: Study) -> bool:
+        pairs = {(inner, other.settings[k].inner) for k, inner in self.inners.items()}
+        return any(
+            new.stepping.is_finer_than(old.stepping, study) or new.size > FINER_BY * old.size for new, old in pairs
+        )

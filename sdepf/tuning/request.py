@@ -14,7 +14,6 @@ from ..model import Gaussian, MarkovModel, Model
 from ..outer.rules import Rule, checked_rule
 from ..study import Study
 
-MOST_EXACT_STATES = 6  # for the default; beyond this, compiling products of full matrices takes too long
 PILOT_STEPS = 8  # per gap, for the pilot of a user's own method; it only places nodes
 
 
@@ -57,7 +56,7 @@ def exact_method(model: Model) -> InnerMethod | None:
     """One that leaves nothing to choose and has no error, if the model has one."""
     if isinstance(model, MarkovModel):
         return Forward()
-    solvable = model.is_normal_given_effects and model.has_linear_dynamics and len(model.states) <= MOST_EXACT_STATES
+    solvable = model.is_normal_given_effects and model.has_linear_dynamics
     return Kalman(scheme=EXACT.name) if solvable else None
 
 
@@ -88,7 +87,7 @@ def _paired_inner(model: Model, inner: InnerMethod | None, outer: Rule | None) -
     elif model.population.shared:
         cause = "one subject at a time, but some effects are shared. So"
     else:
-        return inner or Kalman(scheme=default_scheme(model).name).for_model(model)
+        return inner or Kalman().for_model(model)
     raise ModelError(
         f"ConditionalMode takes its curvature from normal errors of prediction, {cause} use sde.outer.Laplace()."
     )

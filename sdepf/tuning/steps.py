@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..codegen.doubling import DOUBLINGS, LONGEST_FIRST_STEP
 from ..codegen.schemes import default_scheme
-from ..errors import ToleranceError
 from ..estimator import COARSENINGS, Batch, StepBias, SubjectLevel, regrouped, under
-from ..inner import InnerMethod, Kalman
+from ..inner import InnerMethod, Kalman, Mesh
 from ..logspace import root_sum_squares
 from ..study import Study
+from .meshes import points_around, with_pieces
+from .places import Places
 from .request import Request
 
 MOST_STEPS = 2**19  # for one subject
@@ -30,21 +30,29 @@ def step_counts(study: Study, inners: Mapping[int, InnerMethod]) -> np.ndarray:
     return np.array([by_method[inner][k] for k, inner in inners.items()])
 
 
-def stable_steps(request: Request, theta: np.ndarray) -> dict[int, InnerMethod]:
-    """The inner methods, with an open step halved until the pilot's value at b = 0 is roughly settled."""
-    level = request.level
-    study = level.study
+def stable_steps(request: Request, places: Places, like: InnerMethod | None = None) -> dict[int, InnerMethod]:
+    """The inner methods, with an open step halved until the pilot's value at b = 0 is roughly settled.
+
+    If another method is given, the pieces and the scheme are `like` its own.
+    """
+    level, theta, study = places.level, places.theta, places.level.study
     default = Kalman(scheme=default_scheme(study.model).name)
     inners = {k: inner or default for k, inner in request.inner.items()}
     no_noise = np.zeros(len(study.ids), np.uint64)
     for inner in dict.fromkeys(inners.values()):
         active = np.array([k for k in inners if inners[k] == inner])
         if inner.solves_exactly and study.takes_steps:
-            for k in active[level.run_at_mode(level.at_prior(active, inner, theta), 1, no_noise).lost[:, 0] > 0]:
-                refuse_if_stiff(level, k, inner, theta)
+            inners |= dict.fromkeys(active.tolist(), _with_enough_doublings(level, active, inner, theta))
+        if (mesh := inner.dt) and isinstance(mesh, Mesh) and not all(study.ids[k] in mesh.points for k in active):
+            found = with_pieces(Places(level, np.array(mesh.theta)), np.array(list(inners)), inner, may_swap=False)
+            inners |= dict.fromkeys(active.tolist(), found)
         if not inner.leaves_step_open:
             continue
-        inner = inner.using(dt=study.typical_gap, substeps=max(COARSENINGS))
+        if like:
+            inner = inner.using(dt=like.dt, scheme=like.scheme)
+        elif study.takes_steps:
+            inner = with_pieces(places, active, inner, inner is default or inner.leaves_scheme_open)
+        inner = inner.using(dt=inner.dt or study.typical_gap, substeps=max(COARSENINGS))
         inners |= dict.fromkeys(active.tolist(), inner)
         while study.takes_steps and active.size:
             steps = study.per_subject(inner.stepping.steps(study))[active]
@@ -82,17 +90,17 @@ def settled_under_noise(level: SubjectLevel, placed: list[Batch], keys: np.ndarr
     return guides
 
 
-def refuse_if_stiff(level: SubjectLevel, subject: int, inner: InnerMethod, theta: np.ndarray) -> None:
-    """An unstable step overflows, which must not pass for a likelihood of zero."""
-    study = level.study
-    at_prior = level.nodes_at_mode(level.at_prior(np.array([subject]), inner, theta), np.zeros((1, 1), np.uint64))
-    rate = study.model.fastest_rate(study.symbols(at_prior.typical[0], study.first[subject]))
-    first_doubling = study.gaps[study.owners == subject].max() / 2**DOUBLINGS / LONGEST_FIRST_STEP
-    if rate * (first_doubling if inner.is_exact_in_time else inner.dt / inner.substeps / 2) > 1:
-        cause = (
-            f"the drift is too stiff, with a time scale of {1 / rate:.1g}. Replace the fast state by its equilibrium"
-        )
-        raise ToleranceError(study.ids[subject], "step", cause)
+def _with_enough_doublings(
+    level: SubjectLevel, subjects: np.ndarray, inner: InnerMethod, theta: np.ndarray
+) -> InnerMethod:
+    """An exact transition is NaN if its first step is long beside the fastest time scale."""
+
+    def lost(each: InnerMethod) -> int:
+        batch = level.at_prior(subjects, each, theta)
+        z = points_around(level, batch)
+        return int(level.run(batch, z, np.zeros(z.shape[:2], np.uint64)).lost.sum())
+
+    return min((inner.using(substeps=each * inner.substeps) for each in (1, 2, 4)), key=lost) if lost(inner) else inner
 
 
 def _blame(trial: StepBias) -> np.ndarray:

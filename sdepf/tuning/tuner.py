@@ -24,7 +24,6 @@ from .steps import (
     extrapolated,
     is_mostly_noise,
     off_the_power_law,
-    refuse_if_stiff,
     settled_under_noise,
     stable_steps,
     to_blame,
@@ -46,17 +45,25 @@ def few_nodes(dim: int) -> Rule:
 class Tuner:
     """Settings that will be `repeated` as needed get only a sound filter, and a step that leaves estimates in place.
 
-    With `swaps_filters`, the particle filters that the user named count as open.
+    With `swaps_filters`, the particle filters that the user named count as open. For `like`, see `stable_steps`.
     """
 
     def __init__(
-        self, request: Request, theta: np.ndarray, repeated: bool = False, swaps_filters: bool = False
+        self,
+        request: Request,
+        theta: np.ndarray,
+        repeated: bool = False,
+        swaps_filters: bool = False,
+        like: InnerMethod | None = None,
     ) -> None:
         self.request, self.theta, self.repeated = request, theta, repeated
         study = request.level.study
-        inners = stable_steps(request, theta)
+        self.places = Places(request.level, theta)
+        inners = stable_steps(request, self.places, like)
         shared = estimator_for(request.level).shared_modes(inners, theta)
-        self.level = request.level if shared is None else request.level.given(shared)
+        if shared is not None:
+            self.places = Places(request.level.given(shared), theta)
+        self.level = self.places.level
         self.subjects = np.array(list(inners))
 
         named = [inner for inner in set(request.inner.values()) if inner]
@@ -85,7 +92,6 @@ class Tuner:
                 inner, few_nodes(self.level.dim) if spares_nodes else self.settings[k].outer
             )
         self.has_noise = study.model.has_noise(theta) and not study.model.is_normal_given_effects
-        self.places = Places(self.level, theta)
         self.verdict: Verdict | None = None
         self.step_bias: StepBias | None = None
 
@@ -122,15 +128,14 @@ class Tuner:
             wanted = needed / (effort.particles * effort.runs)[guided].min()
             repeats = max(math.ceil(min(wanted, self.request.cost_limit / effort.costs.sum())), 1)
         has_groups = self.level is not self.request.level
-        suits = all(outer.modes > 1 for _, outer in self.settings.values())
-        keeps_places = self.places.adapted and suits and not (has_groups or self.repeated)
+        keeps_places = self.places.latest and not (has_groups or self.repeated)
         return Plan(
             self.theta,
             dict(self.settings),
             shared=self.level.shared,
             tolerance=self.request.tolerance,
             step_bias=self.step_bias,
-            placed=self.places.by_inner(self.settings) if keeps_places else None,
+            placed=self.places.for_estimate(self.settings) if keeps_places else None,
             repeats=repeats,
             is_unexplored=needed == math.inf,
         )
@@ -180,11 +185,11 @@ class Tuner:
             trial = trial.measured(level, placed, level.keys(0, f"step trial {attempt}"), coarsen=self.tunes_step)
             effort.spent += trial.cost
             effort.collapsed = np.flatnonzero(trial.collapsed).tolist()
+            if not self.has_noise:
+                effort.remember_rare_weights(trial.variance[subjects])
             dead = trial.values[:, 0] == -np.inf
             if dead.any() and (attempt >= 2 or not self.tunes_step):
                 self.step_bias = None
-                for k in np.flatnonzero(dead & self.tunes_step).tolist():
-                    refuse_if_stiff(level, k, self.settings[k].inner, self.theta)
                 return  # the likelihood is zero, and the estimate will say where
 
             enough: StepBias | None = trial
@@ -229,7 +234,7 @@ class Tuner:
             self.effort.shorten_steps(1 / trial.multiple[self.subjects])
             self.step_bias = trial
         if self.tunes_nodes:
-            self.effort.size_nodes(trial.variance[self.subjects], more_particles=self.tunes_filter)
+            self.effort.size_nodes(trial.variance[self.subjects], more_particles=self.tunes_filter and self.has_noise)
 
     def _final_costs(self, trial: StepBias) -> np.ndarray:
         """For all the study's subjects: of an estimate at the trial's steps."""

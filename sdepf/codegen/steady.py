@@ -1,0 +1,114 @@
+"""The equations of a steady state: the fixed point x of one dosing interval's map Φ, and the covariance around it.
+
+Steps carry the mean, its derivative T in the interval's first states, and the covariance Q that the noise adds. The
+dose event then takes a Newton step, and the observation event doubles the number of intervals in ``Σ Tᵏ Q Tᵏᵀ``.
+"""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..model import Model
+from ..model.expression import ONE, ZERO, Expr, call, expression, where
+from .equations import Assignments, Equations, Events, assign, transitions
+from .matrices import Elimination, identity, product, vector
+from .moments import linear_step
+from .schemes import Scheme
+from .starts import settling
+from .symbols import linear_in_noise, safe, symbols
+
+SETTLED = 1e-5  # a relative change; Newton's next would be its square
+TRACE = 1e-6  # of the largest that a state has been: all that counts of one that is washed out
+LEAK = 1e-9  # keeps a conserved total where it began
+
+
+class Steady(NamedTuple):
+    """What the program gives, in this order. Matrices are flat, over the states that settle."""
+
+    mean: Any
+    moving: Any
+    slope: Any  # T
+    lasting: Any  # T to a high power
+    remembered: Any  # the covariance that is left of the start's
+    added: Any  # and that of the noise
+
+
+def _largest(values: Any) -> Expr:
+    return functools.reduce(functools.partial(call, "maximum"), values, ZERO)
+
+
+def _newton(guess: np.ndarray, image: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """From the guess's image under Φ, shortened so that no state loses its sign: it may be an amount."""
+    onward = Elimination(identity(len(guess)) * (1 + LEAK) - slope).solve(product(slope, image - guess))
+    overshoots = [
+        where((old * now >= 0) & (by / now < -1 - TRACE), -by / now / 0.9, 1)
+        for old, now, by in zip(guess, image, onward, strict=True)
+    ]
+    return image + onward / _largest(
+        [ONE, *(where(now == 0, 1, each) for now, each in zip(image, overshoots, strict=True))]
+    )
+
+
+def steady_equations(model: Model, scheme: Scheme) -> Equations:
+    """A lane that has settled keeps its answer, so that it does not depend on the others."""
+    own, random = settling(model)
+    size, rows = len(own), (Expr("state", label=k) for k in itertools.count())
+
+    def taken(*shape: int) -> np.ndarray:
+        return vector(itertools.islice(rows, int(np.prod(shape)))).reshape(shape)
+
+    def matrix() -> np.ndarray:
+        return taken(size, size)
+
+    def covariance() -> np.ndarray:
+        return taken(len(random), len(random))
+
+    x = taken(len(model.states))
+    found = Steady(taken(size), taken(1), matrix(), matrix(), covariance(), covariance())
+    slope, added, peak = matrix(), covariance(), taken(size)
+    mean, a, noise, carried = linear_step(model, scheme, own, next(rows).label + 1)
+    count = len(x) + sum(each.size for each in (*found, slope, added, peak)) + 1 + len(carried)
+    plain_left, moving = symbols("state", 2, count)
+    among = np.ix_(*[[own.index(k) for k in random]] * 2)
+
+    def changes(*pairs: tuple[Any, Any]) -> Assignments:
+        return {
+            old: expression(new)
+            for targets, values in pairs
+            for old, new in zip(np.ravel(targets), np.ravel(values), strict=True)
+        }
+
+    def afresh(states: np.ndarray) -> Assignments:
+        return changes((x[own], states), (slope, identity(size)), (added, np.zeros(added.shape)))
+
+    first, loading = linear_in_noise(transitions(model, scheme)[0])
+    first_covariance = product(safe(loading[random]), safe(loading[random]).T)
+    start = assign(x, first) | afresh(vector(first)[own]) | {moving: ONE}
+    start |= changes(
+        (found.mean, vector(first)[own]), (found.remembered, first_covariance), (peak, abs(vector(first)[own]))
+    )
+
+    a = a[np.ix_(own, own)]
+    spread = product(a[among], added, a[among].T, symmetric=True) + noise[np.ix_(random, random)]
+    step = assign(x, mean) | changes((slope, product(a, slope)), (added, spread)) | carried
+
+    new = call("where", plain_left > 0, x[own], _newton(found.mean, x[own], slope))
+    new_peak = call("maximum", peak, abs(x[own]))
+    change = _largest(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))
+    is_moving = (change > SETTLED) | ((plain_left > 0) & (change == change))
+    results = changes(
+        (found.mean, new), (found.slope, slope), (found.lasting, slope), (found.added, added), (peak, new_peak)
+    )
+    results |= dict.fromkeys([moving, found.moving[0]], is_moving)
+    dose = {old: where(moving, value, old) for old, value in results.items()}
+    dose |= afresh(vector(dose[each] for each in found.mean)) | {plain_left: where(change > SETTLED, plain_left - 1, 0)}
+
+    moved = found.lasting[among]
+    observe = changes(
+        (found.lasting, product(found.lasting, found.lasting)),
+        (found.remembered, product(moved, found.remembered, moved.T, symmetric=True)),
+        (found.added, found.added + product(moved, found.added, moved.T, symmetric=True)),
+    )
+    return Equations(count + 2, model.population.width, Events(start, step, dose, observe))

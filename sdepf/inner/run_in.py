@@ -1,0 +1,82 @@
+"""A steady state by running its series in from the initial state, where Newton's method does not apply."""
+
+import numpy as np
+
+from sdepf_kernels.layout import INTERVAL, Nodes
+
+from ..codegen import forecast_equations, particle_equations
+from ..codegen.symbols import influential_states
+from ..errors import NoSteadyState
+from ..study import Study
+from .paths import follow_paths
+from .stepping import Stepping
+
+FEWEST_INTERVALS, MOST_INTERVALS = 4, 2**14  # of a run-in
+# Doubling a run-in squares what is left of its start, so changes this small leave about 1e-8 and 1e-5.
+SETTLED, SETTLED_UNDER_NOISE, UNCHANGED = 1e-4, 3e-3, 1e-9
+MOST_REMEMBERED = 10**5
+
+
+def _by_record(study: Study, intervals: np.ndarray) -> np.ndarray:
+    """A subject's series are run for as long as this many of its longest `intervals`."""
+    own, run_in = study.records[:, INTERVAL], np.zeros(len(study.gaps), np.int64)
+    span = (intervals * np.maximum.reduceat(own, study.first[:-1]))[study.owners]
+    run_in[own > 0] = np.minimum(np.ceil(span[own > 0] / own[own > 0]), 2**40)
+    return run_in
+
+
+def long_run_in(study: Study, stepping: Stepping, nodes: Nodes) -> np.ndarray:
+    """By record, the dosing intervals after which its subject's typical parameters have forgotten the initial state.
+
+    The parameters are cut to two digits, so that the answer can be remembered without depending on history.
+    """
+    mantissa, exponent = np.frexp(nodes.typical)
+    rows = np.column_stack([nodes.subjects, np.ldexp(np.trunc(mantissa * 64) / 64, exponent)])
+    rows = rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
+    keys = [(stepping, row.tobytes()) for row in rows]
+    earlier = study.remembered.get(long_run_in, {})
+    known = {key: earlier.get(key) for key in keys}
+    if new := list({key: k for k, key in enumerate(keys) if known[key] is None}.values()):
+        subjects, parameters = rows[new, 0].astype(np.int64), np.ascontiguousarray(rows[new, 1:])
+        probes = Nodes(subjects, parameters[:, None], np.zeros(len(new), np.uint64), parameters)
+        known |= zip((keys[k] for k in new), _double_until_settled(study, stepping, probes), strict=True)
+        study.remember({long_run_in: known | (earlier if len(earlier) < MOST_REMEMBERED else {})})
+    intervals = np.zeros(len(study.ids))
+    np.maximum.at(intervals, rows[:, 0].astype(int), np.array([known[key] for key in keys]))
+    return _by_record(study, intervals)
+
+
+def _double_until_settled(study: Study, stepping: Stepping, probes: Nodes) -> np.ndarray:
+    """Compare the means and SDs of the states that matter, at the observations."""
+    model, states = study.model, influential_states(study.model)
+    noisy = model.is_stochastic or stepping.scheme.is_exact
+    program = stepping.program(study, forecast_equations if noisy else particle_equations)
+
+    def course(which: np.ndarray, intervals: int) -> np.ndarray:
+        nodes = Nodes(*(each[which] for each in probes))
+        schedule = stepping.schedule(study, program, nodes, _by_record(study, np.full(len(study.ids), intervals)))
+        trace = follow_paths(study, program, schedule, nodes, 1, traced=True).trace
+        sd = np.sqrt(abs(trace[..., [len(model.states) + i for i in states]])) if noisy else 0
+        values = np.zeros((len(which), study.longest(probes.subjects), len(states)), complex)
+        values[:, : trace.shape[1]] = np.nan_to_num(trace[..., states], posinf=0, neginf=0) + 1j * np.nan_to_num(sd)
+        return values
+
+    needed, active = np.zeros(len(probes.keys)), np.arange(len(probes.keys))
+    intervals, last_change = FEWEST_INTERVALS, np.zeros((len(active), len(states)))
+    settled = SETTLED_UNDER_NOISE if model.is_stochastic else SETTLED
+    before = course(active, intervals)
+    while active.size:
+        if (intervals := 2 * intervals) > MOST_INTERVALS:
+            subject, state = probes.subjects[active[0]], model.states[states[int(last_change[0].argmax())]]
+            raise NoSteadyState(
+                f"Subject {study.ids[subject]} has a record with SS=1, but the state {state!r} has not settled after "
+                f"{MOST_INTERVALS:,} dosing intervals. Check the parameters; if it has no steady state, as a random "
+                "walk has none, give the earlier doses with ADDL."
+            )
+        now = course(active, intervals)
+        with np.errstate(all="ignore"):
+            change = np.nan_to_num(abs(now - before).max(axis=1) / abs(now).max(axis=1))
+        moving = ((change > UNCHANGED) & (change > np.minimum(settled, 0.1 * last_change))).any(axis=1)
+        needed[active] = intervals
+        active, before, last_change = active[moving], now[moving], change[moving]
+    return needed

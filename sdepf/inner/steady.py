@@ -1,0 +1,132 @@
+"""Starting a period at its steady state: the Python side of `sdepf_kernels.steady`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sdepf_kernels.layout import INTERVAL, LANES, VALUE, Nodes
+from sdepf_kernels.steady import settle
+from sdepf_kernels.tiles import workspace
+from sdepf_kernels.timetable import timetable
+
+from ..codegen.starts import settling
+from ..codegen.steady import Steady, steady_equations
+from ..model.expression import labels
+from ..study import Study
+from .paths import anchor_runs
+from .stepping import Stepping
+from .workers import run_blocks
+
+FIRST_PLAIN, PATIENT = 1, 64  # intervals before Newton's method: usually, and where that leads elsewhere or nowhere
+AGREEING = 1e-4  # relative
+UNSTABLE, CONSERVED = 1e6, 1e-6  # a power of the interval's slope; and how near to 1 an eigenvalue of it may be
+# The start is that of the equations without noise. Noise shifts their mean by up to about the SD times the coefficient
+# of variation, and particles are run in until so much is left of that shift, in SDs; and at most this share of any.
+LEFT_OF_SHIFT, LEFT_OF_ANY = 3e-3, 0.06
+MOST_INTERVALS = 2**14
+USUAL_STEPS = 5  # of Newton's method, for sharing out the work
+
+
+class Started(NamedTuple):
+    nodes: Nodes  # with their steady states among their parameters
+    steady_states: int  # the most that a subject has
+    run_in: np.ndarray  # by record
+
+
+class _Solver(NamedTuple):
+    study: Study
+    stepping: Stepping
+    coarsening: int
+    threads: int
+
+    def solve(self, doses: np.ndarray, parameters: np.ndarray, plain: int) -> Steady:
+        """For each row of parameters, at that record. The rows of one record are adjacent."""
+        study, stepping, (own, random) = self.study, self.stepping, settling(self.study.model)
+        program, subjects = stepping.program(study, steady_equations), study.owners[doses]
+        rows = Nodes(subjects, parameters[:, None], np.zeros(len(doses), np.uint64), parameters)
+        schedule = stepping.schedule(study, program, rows, 1 * (study.records[:, INTERVAL] > 0), self.coarsening)
+        shapes = [(len(own),), (), *[(len(own),) * 2] * 2, *[(len(random),) * 2] * 2]
+        edges = len(study.model.states) + np.cumsum([0, *map(math.prod, shapes)])
+        out, positions = np.empty((len(doses), edges[-1])), doses - study.first[subjects]
+
+        def task(part: slice, blocks: np.ndarray, stop: np.ndarray) -> None:
+            work = workspace(program, 1, 0, timetable(program, schedule, subjects[part], LANES, 1), stop)
+            settle(program, schedule, blocks, subjects[part], positions[part], parameters[part], plain, work, out[part])
+
+        run_blocks(task, doses, LANES, schedule.all_steps[doses] * (plain + USUAL_STEPS), self.threads)
+        parts = np.split(out, edges[:-1], axis=1)[1:]
+        return Steady(*(part.reshape(len(out), *shape) for part, shape in zip(parts, shapes, strict=True)))
+
+    def solve_all(self, doses: np.ndarray, parameters: np.ndarray, patient: np.ndarray) -> Steady:
+        """Rows that are not `patient` become so if they fail. Without a stable steady state, the mean is NaN."""
+        found = self.solve(doses, parameters, FIRST_PLAIN)
+        if (again := patient | ~_is_sound(found)).any():
+            for whole, part in zip(found, self.solve(doses[again], parameters[again], PATIENT), strict=True):
+                whole[again] = part
+        # A state that is still growing, as where doses outrun a saturated elimination, is huge by now, which will do.
+        found.mean[~_is_sound(found) & (found.moving == 0)] = np.nan
+        return found
+
+
+def _is_sound(found: Steady) -> np.ndarray:
+    return (found.moving == 0) & np.isfinite(found.mean).all(axis=1) & (abs(found.lasting) < UNSTABLE).all(axis=(1, 2))
+
+
+def _intervals_to_forget(found: Steady, random: list[int]) -> np.ndarray:
+    """For each row, of a run-in under noise."""
+    sd = np.sqrt(abs(np.diagonal(found.added + found.remembered, axis1=1, axis2=2)))
+    variation = (sd / np.maximum(abs(found.mean[:, random]), sd + 1e-300)).max(axis=1, initial=1e-300)
+    shares = abs(np.linalg.eigvals(found.slope))
+    slowest = np.where(shares < 1 - CONSERVED, shares, 0).max(axis=1).clip(1e-300)
+    return np.ceil(np.log(np.minimum(LEFT_OF_SHIFT / variation, LEFT_OF_ANY)) / np.log(slowest))
+
+
+def _series(study: Study, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of one of these rows and a steady-state dose of its subject, in order of the dose."""
+    doses = np.flatnonzero(study.records[:, INTERVAL] > 0)
+    begin, end = (np.searchsorted(study.owners[doses], subjects, side) for side in ("left", "right"))
+    rows = np.repeat(np.arange(len(subjects)), end - begin)
+    own = doses[begin[rows] + np.arange(len(rows)) - np.searchsorted(rows, rows)]
+    order = np.argsort(own, kind="stable")
+    return rows[order], own[order]
+
+
+def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, threads: int) -> Started | None:
+    """None if the intervals are not all alike, or a subject's typical parameters lead to no steady state."""
+    model, solver, (count, sets, width) = (
+        study.model,
+        _Solver(study, stepping, coarsening, threads),
+        nodes.parameters.shape,
+    )
+    layout, anchors = settling(model), anchor_runs(nodes)
+    firsts = np.flatnonzero(np.diff(anchors, prepend=-1))
+    rows, doses = _series(study, nodes.subjects[firsts])
+    if labels(model.dynamics, "time") or not (doses.size and layout.states):
+        return None
+    # Newton's method may be drawn to a steady state that the doses would never reach.
+    typical, quick = (solver.solve(doses, nodes.typical[firsts][rows], each) for each in (PATIENT, FIRST_PLAIN))
+    random = [layout.states.index(k) for k in layout.random]
+    wanders = abs(typical.lasting[:, random][:, :, random] @ typical.added) > AGREEING * abs(typical.added)
+    if not _is_sound(typical).all() or wanders.any():
+        return None
+    misled = doses[
+        ~(abs(quick.mean - typical.mean) <= AGREEING * abs(typical.mean).max(axis=1, keepdims=True)).all(axis=1)
+    ]
+
+    run_in, is_normal = np.zeros(len(study.gaps), np.int64), stepping.linear_updates or model.has_linear_dynamics
+    if model.is_stochastic and not is_normal:
+        np.maximum.at(run_in, doses, _intervals_to_forget(typical, random).clip(1, MOST_INTERVALS).astype(int))
+    periods = int(study.records[np.flatnonzero(study.records[:, INTERVAL]) - 1, VALUE].max())
+
+    def extended(parameters: np.ndarray, rows: np.ndarray, doses: np.ndarray, found: Steady) -> np.ndarray:
+        covariance = found.remembered + found.added * is_normal  # else the run-in adds it, and keeps amounts positive
+        further = np.zeros((len(parameters), periods, layout.width))
+        values = np.hstack([found.mean, covariance[:, *np.triu_indices(len(random))]])
+        further[rows, study.records[doses - 1, VALUE].astype(int) - 1] = values
+        return np.hstack([parameters, further.reshape(len(parameters), -1)])
+
+    at_typical = extended(nodes.typical[firsts], rows, doses, typical)[anchors]
+    parameters, (rows, doses) = nodes.parameters.reshape(-1, width), _series(study, np.repeat(nodes.subjects, sets))
+    parameters = extended(parameters, rows, doses, solver.solve_all(doses, parameters[rows], np.isin(doses, misled)))
+    return Started(nodes._replace(parameters=parameters.reshape(count, sets, -1), typical=at_typical), periods, run_in)
