@@ -220,3 +220,45 @@ def assert_close(result, truth, most_se, slack=0.0):
     """Within four of its own standard errors, which must themselves be small."""
     assert result.se < most_se
     assert abs(result.value - truth) <= 4 * result.se + slack
+
+
+def antibody_drift(drug, target, bound, p):
+    """Full target-mediated disposition, in nM and days. Binding is up to a million times as fast as elimination."""
+    binding = 50 * (drug / p.V * target - 0.1 * bound)
+    return -p.CL / p.V * drug - binding * p.V, p.R0 - target - binding, binding - 0.5 * bound
+
+
+def antibody(effects=(), **parameters):
+    """CL, V and R0 are covariates unless they are given."""
+    states = ["drug", "target", "bound"]
+    return sde.Model(
+        states,
+        drift=lambda x, p, t: dict(zip(states, antibody_drift(x.drug, x.target, x.bound, p), strict=True)),
+        initial=lambda p: {"target": p.R0},
+        observe=lambda x, p, t: sde.LogNormal(np.log(x.drug / p.V), p.a),
+        parameters=_positive(a=0.15, **parameters),
+        effects={name: sde.Effect(sd) for name, sd in dict(effects).items()},
+    )
+
+
+def saturable():
+    return sde.Model(
+        ["depot", "central"],
+        drift=lambda x, p, t: {
+            "depot": -p.ka * x.depot,
+            "central": p.ka * x.depot - p.Vm * x.central / (p.Km * p.V + x.central),
+        },
+        diffusion=lambda x, p, t: {"central": p.s * x.central},
+        observe=lambda x, p, t: sde.LogNormal(np.log(x.central / p.V), p.a),
+        parameters=_positive(ka=1.2, Vm=30, Km=5, V=30, s=0.05, a=0.1),
+        effects={"Vm": sde.Effect(0.2), "V": sde.Effect(0.2)},
+    )
+
+
+def dosed_table(subjects, times, steady):
+    """A dose of 50, 100 or 150 at time 0, which ends a series 12 apart if it is `steady`."""
+    rows = pd.DataFrame({"ID": range(subjects)}).merge(pd.DataFrame({"TIME": [0, *times]}), how="cross")
+    is_dose = rows["TIME"] == 0
+    return rows.assign(
+        AMT=is_dose * 50 * (1 + rows["ID"] % 3), SS=is_dose * steady, II=is_dose * steady * 12, DV=np.nan
+    )

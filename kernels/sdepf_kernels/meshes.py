@@ -15,7 +15,8 @@ from .layout import ENDS_GAP, ENDS_PIECE, OBSERVE, START, TIME, WITHIN, Program,
 from .tiles import Workspace, apply, clock_row, enter_piece
 from .timetable import BEGINS, LENGTH, SLIVER, lay_out
 
-TINY = 1e-30  # a state's size until the first sweep has found it
+SURVEYING = 0.01  # the accuracy of a first sweep, which only finds the sizes beside which errors count
+TINY = 1e-30  # a state's size until then
 SHARE_OF_SD = 0.2  # an error that is small beside the noise is small enough
 OVER_BY_HALFWAY = 0.1  # a move with less than this share in the second half of a piece is a transient
 FROM_NOTHING = 0.9999  # a variance that starts at 0 grows as a high power of time, which only instability exceeds
@@ -262,9 +263,12 @@ def find_cuts(
                 memory.peaks[state, i] = 0.0
             for term in range(program.time_terms):
                 memory.questions[i, MASSES + term, 0] = 0.0
-        for _ in range(2):  # the first finds the sizes beside which errors count
+        for accuracy in (max(control.accuracy, SURVEYING), control.accuracy):
+            sweep = Control(
+                control.states, control.is_implicit, accuracy, control.variances, control.longest, control.most
+            )
             out.written[0] = written
-            if not _sweep(program, schedule, control, subject, points[k], work, memory, out):
+            if not _sweep(program, schedule, sweep, subject, points[k], work, memory, out):
                 return -1
         for index in range(schedule.first[subject], schedule.first[subject + 1]):
             for term in range(program.time_terms):

@@ -17,11 +17,12 @@ from .matrices import Elimination, identity, product, vector
 from .moments import linear_step
 from .schemes import Scheme
 from .starts import settling
-from .symbols import linear_in_noise, safe, symbols
+from .symbols import linear_in_noise, symbols
 
-SETTLED = 1e-5  # a relative change; Newton's next would be its square
+NEAR, SETTLED = 1e-2, 1e-6  # relative changes: where plain intervals show where they lead; and where Newton's have
+LAST_ROUNDS = 2  # from that change on, since T and Q lag a step and must be smooth to rounding
 TRACE = 1e-6  # of the largest that a state has been: all that counts of one that is washed out
-LEAK = 1e-9  # keeps a conserved total where it began
+LEAK = 1e-9  # keeps a state that has no steady state finite
 
 
 class Steady(NamedTuple):
@@ -31,8 +32,7 @@ class Steady(NamedTuple):
     moving: Any
     slope: Any  # T
     lasting: Any  # T to a high power
-    remembered: Any  # the covariance that is left of the start's
-    added: Any  # and that of the noise
+    added: Any  # the covariance
 
 
 def _largest(values: Any) -> Expr:
@@ -66,11 +66,10 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
         return taken(len(random), len(random))
 
     x = taken(len(model.states))
-    found = Steady(taken(size), taken(1), matrix(), matrix(), covariance(), covariance())
+    found = Steady(taken(size), taken(1), matrix(), matrix(), covariance())
     slope, added, peak = matrix(), covariance(), taken(size)
-    mean, a, noise, carried = linear_step(model, scheme, own, next(rows).label + 1)
-    count = len(x) + sum(each.size for each in (*found, slope, added, peak)) + 1 + len(carried)
-    plain_left, moving = symbols("state", 2, count)
+    mean, a, noise, carried = linear_step(model, scheme, own, free_row := next(rows).label)
+    plain_left, moving = symbols("state", 2, free_row + len(carried))
     among = np.ix_(*[[own.index(k) for k in random]] * 2)
 
     def changes(*pairs: tuple[Any, Any]) -> Assignments:
@@ -83,12 +82,9 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
     def afresh(states: np.ndarray) -> Assignments:
         return changes((x[own], states), (slope, identity(size)), (added, np.zeros(added.shape)))
 
-    first, loading = linear_in_noise(transitions(model, scheme)[0])
-    first_covariance = product(safe(loading[random]), safe(loading[random]).T)
-    start = assign(x, first) | afresh(vector(first)[own]) | {moving: ONE}
-    start |= changes(
-        (found.mean, vector(first)[own]), (found.remembered, first_covariance), (peak, abs(vector(first)[own]))
-    )
+    first, _ = linear_in_noise(transitions(model, scheme)[0])
+    start = assign(x, first) | afresh(vector(first)[own]) | {moving: expression(LAST_ROUNDS)}
+    start |= changes((found.mean, vector(first)[own]), (peak, abs(vector(first)[own])))
 
     a = a[np.ix_(own, own)]
     spread = product(a[among], added, a[among].T, symmetric=True) + noise[np.ix_(random, random)]
@@ -97,18 +93,17 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
     new = call("where", plain_left > 0, x[own], _newton(found.mean, x[own], slope))
     new_peak = call("maximum", peak, abs(x[own]))
     change = _largest(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))
-    is_moving = (change > SETTLED) | ((plain_left > 0) & (change == change))
+    rounds = where(change > SETTLED, LAST_ROUNDS, moving - 1)
     results = changes(
         (found.mean, new), (found.slope, slope), (found.lasting, slope), (found.added, added), (peak, new_peak)
     )
-    results |= dict.fromkeys([moving, found.moving[0]], is_moving)
+    results |= dict.fromkeys([moving, found.moving[0]], rounds)
     dose = {old: where(moving, value, old) for old, value in results.items()}
-    dose |= afresh(vector(dose[each] for each in found.mean)) | {plain_left: where(change > SETTLED, plain_left - 1, 0)}
+    dose |= afresh(vector(dose[each] for each in found.mean)) | {plain_left: where(change > NEAR, plain_left - 1, 0)}
 
     moved = found.lasting[among]
     observe = changes(
         (found.lasting, product(found.lasting, found.lasting)),
-        (found.remembered, product(moved, found.remembered, moved.T, symmetric=True)),
         (found.added, found.added + product(moved, found.added, moved.T, symmetric=True)),
     )
-    return Equations(count + 2, model.population.width, Events(start, step, dose, observe))
+    return Equations(moving.label + 1, model.population.width, Events(start, step, dose, observe))

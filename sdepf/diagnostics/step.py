@@ -7,9 +7,10 @@ import pandas as pd
 
 from ..codegen.schemes import RK4
 from ..estimator import COARSENINGS, Setting, StepBias, regrouped, under
+from ..inner import InnerMethod, Kalman
 from ..logspace import root_sum_squares
 from ..outer import Sobol
-from ..tuning import few_nodes
+from ..tuning import Goal, Request, few_nodes, tune
 from .trial import AT_MODES, MOST_FILTER_TRIALS, Finding, PlanOnTrial, size_of
 
 FIRST_NODES, MOST_NODES = 32, 2048
@@ -69,7 +70,37 @@ def check_step(trial: PlanOnTrial) -> Finding:
             f"Even at a shorter step, up to {found.lost_share.max():.1%} of a subject's particles leave the "
             "model's domain."
         )
-    return Finding(error + lost, bias, _remedy(trial, found), remarks, {"steps": table.reset_index(drop=True)})
+    remedy, unseen = _remedy(trial, found), _stepped_over(trial, inners)
+    if size_of(unseen) > trial.plan.tolerance / 10:
+        remarks.append(
+            f"All three steps miss something in the model's functions of t, worth {size_of(unseen):.2g} more."
+        )
+        error, bias = max(error, size_of(bias + unseen)), bias + unseen
+        remedy = "leave `inner` open, so that steps end on switches and follow pulses"
+    return Finding(error + lost, bias, remedy, remarks, {"steps": table.reset_index(drop=True)})
+
+
+def _stepped_over(trial: PlanOnTrial, inners: dict[int, InnerMethod]) -> np.ndarray:
+    """By subject: how far the pilot's limit on these equal steps lies from its limit on steps that follow the model."""
+    level, theta, limits = trial.level, trial.plan.theta, []
+    if not level.study.model.cut().is_cut or all(inner.stepping.is_cut for inner in inners.values()):
+        return np.zeros(len(inners))
+    request = Request(
+        level, dict.fromkeys(inners, Kalman()), dict.fromkeys(inners), trial.plan.tolerance, MOST_FILTER_TRIALS
+    )
+    following = {
+        k: each.using(substeps=4 * each.substeps) for k, each in tune(request, theta, Goal.PILOT).inners.items()
+    }
+    rule = few_nodes(level.dim)
+    placed = level.place(under(rule, following), theta)
+    for pilots in ({k: inner.pilot() for k, inner in inners.items()}, following):
+        found = StepBias.blank(len(inners)).measured(
+            level, regrouped(placed, under(rule, pilots)), trial.keys("pulses")
+        )
+        trial.cost += found.cost
+        limits.append(found.values[:, 0] - found.bias()[0])
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(limits[0] - limits[1], posinf=0, neginf=0)  # the steps' own check reports a zero
 
 
 def _remedy(trial: PlanOnTrial, found: StepBias) -> str:

@@ -139,9 +139,7 @@ class _Repeats:
 
     def _estimate(self, setting: int, seed: int) -> Marginal:
         lik = self.likelihoods[setting]
-        if self.replicates or lik.inner is None:
-            return lik.marginal(self.theta, seed)
-        return lik.evaluate(lik.plan(lik.study.theta(self.theta)), seed, effort=None)
+        return lik.estimate(lik.study.theta(self.theta), seed, 1 if self.replicates or lik.inner is None else None)
 
     def filters(self, setting: int) -> int:
         if setting not in self.counts:

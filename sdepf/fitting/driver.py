@@ -13,8 +13,8 @@ from ..likelihood import Likelihood, Marginal
 from ..model import Model
 from ..model.population import Fixed
 from ..progress import progress_bar
-from ..streams import settle_seed
-from ..tuning import SEARCH_RULE, Goal, Plan
+from ..streams import named_keys, settle_seed
+from ..tuning import AIM, SEARCH_RULE, Goal, Plan
 from .coordinates import Coordinates
 from .correlations import PartialCorrelations
 from .newton import Search
@@ -153,13 +153,15 @@ def _maximise(
 def _final_loglik(lik: Likelihood, theta: np.ndarray, seed: int) -> Marginal:
     try:
         plan = lik.plan(theta)
-        loglik = lik.evaluate(plan, seed)
     except ToleranceError as error:
         loglik = lik.evaluate(lik.plan(theta, Goal.LOOSE_VALUE), seed)
         return replace(loglik, warnings=[*loglik.warnings, f"The log-likelihood is less precise than asked. {error}"])
-    if lik.tolerance < loglik.se < math.inf:  # the user's own settings: repeat them, within reason
-        loglik = lik.evaluate(plan, seed, min(math.ceil((loglik.se / lik.tolerance) ** 2), MOST_FINAL_REPEATS))
-    return loglik
+    if plan.is_sized:
+        return lik.evaluate(plan, seed)
+    # The user's own sizes are repeated, within reason. To keep a draw or not by its own error would bias it.
+    trial = lik.evaluate(plan, int(named_keys(seed, "final trial", [0])[0] >> np.uint64(1)))
+    repeats = math.ceil(min((trial.se / (AIM * lik.tolerance)) ** 2, MOST_FINAL_REPEATS))
+    return lik.evaluate(plan, seed, repeats) if trial.se else replace(trial, seed=seed)
 
 
 def free_positions(model: Model, theta: np.ndarray, fixed: Collection[str]) -> tuple[int, ...]:

@@ -18,9 +18,9 @@ from .paths import anchor_runs
 from .stepping import Stepping
 from .workers import run_blocks
 
-FIRST_PLAIN, PATIENT = 1, 64  # intervals before Newton's method: usually, and where that leads elsewhere or nowhere
+FIRST_PLAIN, PATIENT = 1, 32  # intervals before Newton's method: usually, and where that leads elsewhere or nowhere
 AGREEING = 1e-4  # relative
-UNSTABLE, CONSERVED = 1e6, 1e-6  # a power of the interval's slope; and how near to 1 an eigenvalue of it may be
+FORGOTTEN = 1e-6  # what may be left of the start after a million intervals: not a conserved total, nor a random walk
 # The start is that of the equations without noise. Noise shifts their mean by up to about the SD times the coefficient
 # of variation, and particles are run in until so much is left of that shift, in SDs; and at most this share of any.
 LEFT_OF_SHIFT, LEFT_OF_ANY = 3e-3, 0.06
@@ -46,7 +46,7 @@ class _Solver(NamedTuple):
         program, subjects = stepping.program(study, steady_equations), study.owners[doses]
         rows = Nodes(subjects, parameters[:, None], np.zeros(len(doses), np.uint64), parameters)
         schedule = stepping.schedule(study, program, rows, 1 * (study.records[:, INTERVAL] > 0), self.coarsening)
-        shapes = [(len(own),), (), *[(len(own),) * 2] * 2, *[(len(random),) * 2] * 2]
+        shapes = [(len(own),), (), *[(len(own),) * 2] * 2, (len(random),) * 2]
         edges = len(study.model.states) + np.cumsum([0, *map(math.prod, shapes)])
         out, positions = np.empty((len(doses), edges[-1])), doses - study.first[subjects]
 
@@ -66,19 +66,19 @@ class _Solver(NamedTuple):
                 whole[again] = part
         # A state that is still growing, as where doses outrun a saturated elimination, is huge by now, which will do.
         found.mean[~_is_sound(found) & (found.moving == 0)] = np.nan
+        found.added[found.moving > 0] = 0
         return found
 
 
 def _is_sound(found: Steady) -> np.ndarray:
-    return (found.moving == 0) & np.isfinite(found.mean).all(axis=1) & (abs(found.lasting) < UNSTABLE).all(axis=(1, 2))
+    return (found.moving == 0) & np.isfinite(found.mean).all(axis=1) & (abs(found.lasting) < FORGOTTEN).all(axis=(1, 2))
 
 
 def _intervals_to_forget(found: Steady, random: list[int]) -> np.ndarray:
     """For each row, of a run-in under noise."""
-    sd = np.sqrt(abs(np.diagonal(found.added + found.remembered, axis1=1, axis2=2)))
+    sd = np.sqrt(abs(np.diagonal(found.added, axis1=1, axis2=2)))
     variation = (sd / np.maximum(abs(found.mean[:, random]), sd + 1e-300)).max(axis=1, initial=1e-300)
-    shares = abs(np.linalg.eigvals(found.slope))
-    slowest = np.where(shares < 1 - CONSERVED, shares, 0).max(axis=1).clip(1e-300)
+    slowest = abs(np.linalg.eigvals(found.slope)).max(axis=1).clip(1e-300)
     return np.ceil(np.log(np.minimum(LEFT_OF_SHIFT / variation, LEFT_OF_ANY)) / np.log(slowest))
 
 
@@ -93,7 +93,7 @@ def _series(study: Study, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, threads: int) -> Started | None:
-    """None if the intervals are not all alike, or a subject's typical parameters lead to no steady state."""
+    """None if the intervals are not all alike, or a subject's typical parameters do not forget where they began."""
     model, solver, (count, sets, width) = (
         study.model,
         _Solver(study, stepping, coarsening, threads),
@@ -107,8 +107,7 @@ def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, thr
     # Newton's method may be drawn to a steady state that the doses would never reach.
     typical, quick = (solver.solve(doses, nodes.typical[firsts][rows], each) for each in (PATIENT, FIRST_PLAIN))
     random = [layout.states.index(k) for k in layout.random]
-    wanders = abs(typical.lasting[:, random][:, :, random] @ typical.added) > AGREEING * abs(typical.added)
-    if not _is_sound(typical).all() or wanders.any():
+    if not _is_sound(typical).all():
         return None
     misled = doses[
         ~(abs(quick.mean - typical.mean) <= AGREEING * abs(typical.mean).max(axis=1, keepdims=True)).all(axis=1)
@@ -120,13 +119,16 @@ def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, thr
     periods = int(study.records[np.flatnonzero(study.records[:, INTERVAL]) - 1, VALUE].max())
 
     def extended(parameters: np.ndarray, rows: np.ndarray, doses: np.ndarray, found: Steady) -> np.ndarray:
-        covariance = found.remembered + found.added * is_normal  # else the run-in adds it, and keeps amounts positive
+        covariance = found.added * is_normal  # else the run-in adds it, and keeps amounts positive
         further = np.zeros((len(parameters), periods, layout.width))
         values = np.hstack([found.mean, covariance[:, *np.triu_indices(len(random))]])
         further[rows, study.records[doses - 1, VALUE].astype(int) - 1] = values
-        return np.hstack([parameters, further.reshape(len(parameters), -1)])
+        return np.hstack([parameters, further.reshape(len(parameters), periods * layout.width)])
 
     at_typical = extended(nodes.typical[firsts], rows, doses, typical)[anchors]
-    parameters, (rows, doses) = nodes.parameters.reshape(-1, width), _series(study, np.repeat(nodes.subjects, sets))
+    parameters, (rows, doses) = (
+        nodes.parameters.reshape(count * sets, width),
+        _series(study, np.repeat(nodes.subjects, sets)),
+    )
     parameters = extended(parameters, rows, doses, solver.solve_all(doses, parameters[rows], np.isin(doses, misled)))
     return Started(nodes._replace(parameters=parameters.reshape(count, sets, -1), typical=at_typical), periods, run_in)

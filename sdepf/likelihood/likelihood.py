@@ -20,7 +20,7 @@ from ..model import Model
 from ..outer import OuterRule
 from ..streams import settle_seed
 from ..study import Study
-from ..tuning import Goal, Plan, Request, tune
+from ..tuning import Goal, Plan, Request, refuse_unstable_steps, tune
 from .conditional import held_effects, steps_table
 from .report import estimate_fields, marginal_result
 from .results import Conditional, Marginal
@@ -97,8 +97,11 @@ class Likelihood:
 
     def marginal(self, theta: Mapping[str, float] | None = None, seed: int | None = None) -> Marginal:
         """The log-likelihood with effects and paths integrated out; `theta` overrides the starting values."""
-        values = self.study.theta(theta)
-        return _or_best_reached(partial(self.plan, values), partial(self.evaluate, seed=settle_seed(seed)))
+        return self.estimate(self.study.theta(theta), settle_seed(seed))
+
+    def estimate(self, theta: np.ndarray, seed: int, effort: int | None = 1) -> Marginal:
+        """`marginal` at a checked θ. For `effort`, see `evaluate`."""
+        return _or_best_reached(partial(self.plan, theta), partial(self.evaluate, seed=seed, effort=effort))
 
     def plan(self, theta: np.ndarray, goal: Goal = Goal.VALUE, as_given: bool = False, around: Sequence = ()) -> Plan:
         """The settings at a checked θ: see `tuning.tune`. Remembering the last for a value changes no result."""
@@ -115,6 +118,7 @@ class Likelihood:
         placed = plan.placed or level.place(plan.settings, plan.theta)
         effort = effort and effort * plan.repeats
         found = level.collect(level.integrate(placed, level.keys(seed, "marginal"), effort, means=True))
+        refuse_unstable_steps(self._request, plan, found.value[level.unit_of])
         return marginal_result(level, plan, found, seed)
 
     def conditional(
@@ -139,6 +143,7 @@ class Likelihood:
         def estimate(plan: Plan) -> Conditional:
             outcome, course = level.watch(plan.settings, values, seed, plan.repeats)
             fields = estimate_fields(level, plan, level.collect([outcome]), seed)
+            refuse_unstable_steps(request, plan, np.full(len(self.study.ids), fields["value"]))
             steps = steps_table(self.study, index, parameters, course)
             filters = outcome.terms.logs.size * bool(outcome.particles)
             return Conditional(**fields, subject=self.study.ids[index], steps=steps, filters=filters)

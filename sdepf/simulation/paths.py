@@ -20,7 +20,7 @@ from ..study import Study
 
 CHUNK = 2**22  # numbers traced at once
 WASHED_OUT = 1e-6  # of the largest state: what counts as the size of one that is gone before it is first seen
-FINE_ACCURACY = 1e-6  # of the mesh of a model without noise
+FINE_ACCURACY = 1e-4  # of the mesh of a model without noise
 FIRST_SUBSTEPS, MOST_STEPS, MOST_WORK = 2, 2**22, 2**31  # per piece; per path; per subject
 # The change allowed in the last halving: a share of the value, plus a share of its largest over time.
 NOISE_FREE, WITH_NOISE = (1e-6, 1e-12), (0.0, 1e-3)

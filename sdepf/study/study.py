@@ -13,7 +13,7 @@ from sdepf_kernels import layout
 from sdepf_kernels.layout import DOSE, OBSERVE, START, Program
 
 from ..codegen import CompiledProgram, Equations, Scheme, compile_program
-from ..codegen.cuts import moving_parameters
+from ..codegen.cuts import moving_parameters, time_terms
 from ..data import Data
 from ..errors import DataError, ModelError, suggest
 from ..model import Model
@@ -70,8 +70,8 @@ class Study(Timeline):
         ]
         inputs = list(self.model.doses.values())[: self.model.inputs]
         self.movers = np.array(moving_parameters(self.model.cut()), np.int64)
-        #: The parameters whose effects can move a dose or a switch past a record, which kinks the integrand.
-        self.kinked = _moved_by_effects(self.model, flatten(inputs))
+        #: The parameters whose effects move a dose or a switch past a record, or a pulse past a cut: either kinks the integrand.
+        self.kinked = _moved_by_effects(self.model, flatten(inputs) + time_terms(self.model.cut()))
         if scored:
             check_trials(self)
         check_gaps(self)

@@ -4,6 +4,7 @@ from .effort import AIM
 from .goals import SEARCH_RULE, Goal, tune
 from .guides import judge_guides
 from .plan import Plan
+from .refusals import refuse_unstable_steps
 from .request import Request, exact_method
 from .steps import step_counts
 from .tuner import few_nodes
@@ -17,6 +18,7 @@ __all__ = [
     "exact_method",
     "few_nodes",
     "judge_guides",
+    "refuse_unstable_steps",
     "step_counts",
     "tune",
 ]

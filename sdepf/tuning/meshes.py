@@ -59,7 +59,7 @@ def with_pieces(places: Places, subjects: np.ndarray, inner: InnerMethod, may_sw
         substeps = np.maximum.reduceat(study.gaps / np.maximum(longest, 1) / finest, study.first[:-1])
         if_equal = math.fsum(study.per_subject(longest) * np.maximum(substeps, 1))
         if (
-            scheme.name == inner.scheme
+            not scheme.is_implicit
             and not study.model.cut().is_cut
             and if_equal <= EVEN_WITHIN[study.model.is_stochastic] * pieces.sum()
         ):

@@ -1,12 +1,20 @@
-"""Why a tolerance is out of reach, in terms that the user can act on."""
+"""Why there is no answer, in terms that the user can act on."""
+
+import contextlib
+from dataclasses import replace
 
 import numpy as np
 
-from ..errors import ToleranceError
+from ..errors import ModelError, ToleranceError, TooLarge
 from ..estimator import Batch, SubjectLevel
 from ..streams import spawn
+from .places import Places
+from .plan import Plan
+from .request import Request
+from .steps import stable_steps
 
 REPLICATES = 8
+ABSURD = -1e8  # a subject's log-likelihood that is as good as zero
 MOST_PARTICLES = 4096  # the worst observation is the same with more
 LASTING = 4  # trials, each with half the step of the one before
 
@@ -40,3 +48,25 @@ def refuse_lasting_losses(level: SubjectLevel, losses: list[np.ndarray], limit: 
             f"{losses[-1].max():.1%} of its particles leave the model's domain (the root or log of a negative) however "
             "short the step. Keep them inside, as with np.sqrt(np.maximum(x, 0)), or write the state on a log scale",
         )
+
+
+def refuse_unstable_steps(request: Request, plan: Plan, values: np.ndarray) -> None:
+    """Named steps that overflow must not pass for a likelihood of zero. `values` are by subject of the study."""
+    level, named = request.level, {k: each for k, each in request.inner.items() if each and not each.leaves_step_open}
+    lost = {k: plan.inners[k] for k, each in named.items() if not (each.is_exact_in_time or values[k] > ABSURD)}
+    if not (lost and level.study.takes_steps):
+        return
+    subject = next(iter(lost))
+    opened = replace(request, inner={subject: None})
+    with contextlib.suppress(TooLarge):
+        pilots = lost[subject].pilot(), stable_steps(opened, Places(level, plan.theta))[subject]
+        batches = (level.at_prior(np.array([subject]), each, plan.theta) for each in pilots)
+        as_named, if_stable = (
+            level.run_at_mode(each, 1, level.keys(0, "stability")).log_lik.item() for each in batches
+        )
+        if not as_named > ABSURD and if_stable > as_named / 1e3:
+            raise ModelError(
+                f"Subject {level.study.ids[subject]}: the steps of {lost[subject]} are unstable at these parameters: "
+                "its paths overflow or leave the model's domain, but not on shorter steps. Leave `inner` open, "
+                'shorten dt or, if the drift is stiff, use scheme="rosenbrock".'
+            )

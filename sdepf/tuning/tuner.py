@@ -137,6 +137,7 @@ class Tuner:
             step_bias=self.step_bias,
             placed=self.places.for_estimate(self.settings) if keeps_places else None,
             repeats=repeats,
+            is_sized=self.tunes_nodes or self.tunes_particles,
             is_unexplored=needed == math.inf,
         )
 
