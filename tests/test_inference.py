@@ -150,7 +150,7 @@ def test_a_file_of_format_version_1_still_opens():
     [
         (lambda text: text[:500], "damaged or cut short"),
         (lambda text: text.replace("1074.", "1075."), "checksum"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "version 2, from a newer sdepf"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 3}), "version 3, from a newer sdepf"),
         (lambda text: "[1]", "not written by fit.save"),
     ],
 )

@@ -77,7 +77,7 @@ def test_one_backward_pass_gives_the_weighted_jacobian():
 
 
 def mean_after(model, scheme, steps):
-    """E sin(X) at time 1 under the scheme's own formula, carried backward on a spline with quadrature over each noise."""
+    """E sin(X) at time 1 under the scheme's own formula, carried backward on a spline by quadrature."""
     [step], (x,), (noise,) = SCHEMES[scheme].step(model), symbols("state", 1), symbols("noise", 1)
     (points, weights), grid = np.polynomial.hermite_e.hermegauss(9), np.linspace(-8, 8, 801)
     values = np.sin(grid)
@@ -284,3 +284,25 @@ def test_interpreted_functions_give_what_compiled_ones_do(inner, monkeypatch):
     lik = sde.Likelihood(models.saturable(), data, inner)
     assert lik.conditional(0, seed=1).value == pytest.approx(compiled.value, abs=1e-8)
     assert inner.stepping.program(lik.study, inner._equations).registers > 0
+
+
+@pytest.mark.parametrize(
+    ("drift", "message"),
+    [
+        (lambda x, p, t: 1 / (t - 1.5) - x, r"Subject 1.*too singular at t = 1.5"),
+        (lambda x, p, t: np.sin(1e7 * t) - x, "more than 262,144 pieces"),
+        (lambda x, p, t: (np.mod(t, 1e-7) < 5e-8) - x, "Subject 1 has over .* switches"),
+    ],
+)
+def test_functions_of_time_that_cannot_be_followed_are_refused(drift, message):
+    with pytest.raises(ValueError, match=message):
+        sde.Likelihood(one_state(drift), models.table([1, 2], [0.1, 0.2])).marginal()
+
+
+def test_a_file_of_format_version_2_opens_and_finds_its_mesh_again():
+    fit = sde.load(models.DATA / "fit_version_2.json")
+    model, data = one_state(pulse, at=2.5), models.table([3, 4], [0.8, 0.45])
+    again = sde.Likelihood(model, data, fit.loglik.settings["inner"]).marginal(fit.estimates)
+    means = 0.4 * np.sqrt(2 * np.pi) * np.exp(-0.5 * (np.array([3, 4]) - fit.estimates["at"]))
+    assert fit.loglik.value == pytest.approx(stats.norm.logpdf([0.8, 0.45], means, 0.1).sum(), abs=1e-4)
+    assert again.value == pytest.approx(fit.loglik.value, abs=1e-4)

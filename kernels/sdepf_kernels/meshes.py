@@ -20,6 +20,7 @@ TINY = 1e-30  # a state's size until then
 SHARE_OF_SD = 0.2  # an error that is small beside the noise is small enough
 OVER_BY_HALFWAY = 0.1  # a move with less than this share in the second half of a piece is a transient
 FROM_NOTHING = 0.9999  # a variance that starts at 0 grows as a high power of time, which only instability exceeds
+LEAP = 1e-3  # of a state's peak
 MOST_HALVINGS = 60  # between the last piece of a gap and the gap itself
 
 
@@ -49,8 +50,9 @@ class Found(NamedTuple):
     cuts: Floats  # (cut, 2): a record and an age
     written: Integers  # how many, in its one entry
     pieces: Integers  # by record
-    finest: Floats  # by record; must start at infinity
+    finest: Floats  # by record; infinite if there is none
     ending: Floats  # the same
+    singular_at: Floats  # the same: a time at which the shortest piece still moves a state, and is not resolved
     masses: Floats
 
 
@@ -115,6 +117,15 @@ def _error_of_means(control: Control, memory: Marching, fine: Floats) -> float:
 
 
 @helper
+def _has_leapt(control: Control, memory: Marching, fine: Floats) -> bool:
+    leapt = False
+    for i in range(memory.stretch.shape[1]):
+        for state in range(control.states):
+            leapt |= LEAP * memory.peaks[state, i] < abs(fine[state, i] - memory.before[state, i]) < math.inf
+    return leapt
+
+
+@helper
 def _variances_agree(allowed: Floats, memory: Marching, fine: Floats) -> bool:
     states, agree = allowed.size, True
     for i in range(memory.stretch.shape[1]):
@@ -169,6 +180,12 @@ def _march(
         if error > 1 and nominal > 2 * least:
             nominal /= 2
             continue
+        if (
+            nominal <= 2 * least
+            and _has_leapt(control, memory, tile)
+            and not _all_resolved(program, work, memory, points, record, age, h)
+        ):
+            out.singular_at[index] = memory.stretch[BEGINS, 0] + age
         _copy(tile, memory.before, program.states, lanes)
         for state in range(control.states):
             for i in range(lanes):
@@ -214,7 +231,7 @@ def _sweep(
     lanes, zero, functions, most = points.shape[0], np.int64(0), program.particle, out.written[0] + control.most
     for index in range(schedule.first[subject], schedule.first[subject + 1]):
         kind, record, position = schedule.kind[index], schedule.records[index], index - schedule.first[subject]
-        out.pieces[index], out.finest[index] = 0, math.inf
+        out.pieces[index], out.finest[index], out.singular_at[index] = 0, math.inf, math.inf
         for later in range(schedule.pieces[index] - 1 if schedule.steps[index] else -1, -1, -1):
             previous, clock = schedule.records[index - 1], work.tiles[0, clock_row(program) :]
             begins, length = enter_piece(program, schedule, index, position, later, work, zero, lanes)

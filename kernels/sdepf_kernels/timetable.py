@@ -23,7 +23,7 @@ BEGINS, LENGTH, INPUTS = range(3)  # the clock's rows
 WHEN, INTO, BOLUS, RATE_CHANGE = range(4)  # of a pending event
 LAG, AMOUNT, DURATION = range(3)  # the rows of a question, as a program's `timing` answers it
 MOST_OVERLAPS = 64  # of a steady state's infusions, where each lasts longer than the interval
-MOST_PIECES = 2**23  # of one subject: counting stops here
+MOST_PIECES = 2**21  # of one subject: counting stops here
 SLIVER = 1e-9  # of a stretch: a cut so near to its end is not made
 
 

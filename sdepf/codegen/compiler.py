@@ -20,19 +20,20 @@ from sdepf_kernels.timetable import BEGINS, INPUTS, LENGTH
 
 from ..errors import TooLarge
 from ..model import Model
-from ..model.expression import ONE, TIME, ZERO, Expr, expression, substitute
+from ..model.expression import ONE, TIME, ZERO, Expr, expression, labels, substitute
 from ..model.switches import BRANCHES_AT
 from .bytecode import write_bytecode
 from .cuts import moving_parameters, resolution, time_terms, time_to_switch
 from .equations import Assignments, Equations, Events, assign, by_target
 from .hoisting import with_constants
 from .source import Cases, TileLayout, write_function
-from .symbols import LAST, STEP, TARGET, noise_in, symbols
+from .symbols import FIRST, LAST, STEP, TARGET, noise_in, symbols
 
 #: Source, and the code for it to interpret if it is an interpreter.
 Function = tuple[str, bytes]
 
 MOST_COMPILED = 1_500  # operations in one function, at about a millisecond each; a larger one is interpreted
+STORE = 3  # operations: the time to compile grows faster with what a loop writes
 MAX_OPERATIONS = 10**7  # in one function
 MOST_IN_QUESTION = 20_000  # those are always compiled
 
@@ -118,7 +119,14 @@ def _questions(model: Model, columns: dict[Expr, Expr], rows: TileLayout) -> dic
 
 
 def _size(cases: Cases) -> int:
-    return sum(max(len(node.args) - 1, 1) for node in cases.nodes())
+    return sum(max(len(node.args) - 1, 1) for node in cases.nodes()) + STORE * sum(map(len, cases.changes()))
+
+
+def _apart_from_first(cases: Cases) -> Cases:
+    """An interpreter hoists nothing, so later steps would work out what only the first needs."""
+    if len(cases.assignments) > 1 or not labels(cases.assignments[0].values(), "first"):
+        return cases
+    return Cases([_replaced(cases.assignments[0], {FIRST: value}) for value in (ZERO, ONE)], FIRST)
 
 
 def _write(all_cases: list[Cases], rows: TileLayout) -> tuple[list[Function], int, int]:
@@ -138,7 +146,7 @@ def _write(all_cases: list[Cases], rows: TileLayout) -> tuple[list[Function], in
             functions.append((source, b""))
             scratch = max(scratch, kept)
         else:
-            source, code, used = write_bytecode(cases, rows)
+            source, code, used = write_bytecode(_apart_from_first(cases), rows)
             functions.append((source, code))
             registers = max(registers, used)
     return functions, scratch, registers

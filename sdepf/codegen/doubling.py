@@ -14,7 +14,7 @@ from ..model.derivatives import jacobian
 from ..model.expression import ZERO, Expr, expression, substitute, where
 from .equations import Assignments
 from .matrices import identity, is_nonzero, product
-from .symbols import FIRST, STEP, symbols
+from .symbols import FIRST, STEP, STEPS, symbols
 
 DOUBLINGS = 24
 # The first step, over the fastest time scale. Up to here the series is good to 1e-5; beyond, the result is NaN.
@@ -36,7 +36,7 @@ def _plus_transpose(matrix: np.ndarray) -> np.ndarray:
 
 def exact_transition(model: Model, first_row: int) -> Transition:
     n = len(model.states)
-    x, h = symbols("state", n), STEP * (FIRST / (2**FIRST - 1))
+    x, h = symbols("state", n), STEP * (STEPS / (2**STEPS - 1))
     a, loading = jacobian(model.drift, x) * h, np.array(model.diffusion, object).reshape(len(model.diffusion), n)
     series = identity(n) + a / 2 + product(a, a) / 6
     spread = product(loading.T, loading, symmetric=True) * h

@@ -88,7 +88,8 @@ READS = {
     "record": "record[{}]",
     "time": "t",
     "step": "h",
-    "first": "np.float64(first)",
+    "first": "np.float64(first != 0)",
+    "steps": "np.float64(first)",
     "last": f"np.float64(last == {layout.ENDS_GAP})",
     "arriving": f"np.float64(last != {layout.WITHIN})",
 }

@@ -12,7 +12,8 @@ from ..model.expression import TIME, ZERO, Expr, call, labels, substitute
 from ..model.tracing import flatten
 
 STEP = Expr("step")  # its length
-FIRST = Expr("first")  # 0, unless the step begins a piece of a gap; then the number of steps in that piece
+FIRST = Expr("first")  # whether the step begins a piece of a gap
+STEPS = Expr("steps")  # if it does, the number of steps in that piece
 LAST = Expr("last")  # whether the step ends on a record
 ARRIVING = Expr("arriving")  # whether it ends a piece, which is when boluses arrive
 VALUE = Expr("value")  # a record's DV or AMT

@@ -21,6 +21,7 @@ from .schedules import course_for, run_without_noise
 from .stepping import Writer, check_stepping
 
 MAX_PARTICLES = 2**22
+FEWEST_IN_SKETCH = 16
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,9 @@ class Bootstrap(ParticleFilter):
     def refuses(self, model: Model) -> str | None:
         reason = "No Bootstrap particle can hit an sde.Exact observation. Use sde.inner.Guided."
         return super().refuses(model) or (reason if model.observes_exactly else None)
+
+    def sketch(self) -> "Bootstrap":
+        return self.using(particles=max(self.particles // 2, min(self.particles, FEWEST_IN_SKETCH)))
 
     @property
     def _equations(self) -> Writer:

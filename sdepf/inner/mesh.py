@@ -16,7 +16,7 @@ from sdepf_kernels.timetable import timetable
 from ..codegen import Scheme, forecast_equations, moment_equations, particle_equations
 from ..codegen.matrices import is_nonzero
 from ..codegen.schemes import ROSENBROCK
-from ..errors import TooLarge
+from ..errors import ModelError, TooLarge
 from ..model import Model
 from ..model.derivatives import jacobian
 from ..model.expression import Expr, labels
@@ -151,7 +151,7 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
     control = meshes.Control(
         len(model.states), scheme.is_implicit, mesh.accuracy, _allowed_in_variances(model, scheme), longest, most
     )
-    pieces, (finest, ending) = np.zeros(records, np.int64), np.full((2, records), math.inf)
+    pieces, (finest, ending, singular_at) = np.zeros(records, np.int64), np.full((3, records), math.inf)
     masses, found, lanes = np.zeros((records, program.time_terms)), [np.zeros((0, 2))], points.shape[1]
 
     def task(part: slice, _: np.ndarray, stop: np.ndarray) -> None:
@@ -161,7 +161,7 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
         memory = meshes.Marching(
             before, halfway, coarse, np.zeros((control.states, lanes)), np.zeros((2, lanes)), questions
         )
-        out = meshes.Found(np.empty((4 * most, 2)), np.zeros(1, np.int64), pieces, finest, ending, masses)
+        out = meshes.Found(np.empty((4 * most, 2)), np.zeros(1, np.int64), pieces, finest, ending, singular_at, masses)
         begin = part.start
         while True:
             own, out.written[0] = slice(begin, part.stop), 0
@@ -177,6 +177,12 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
         run_blocks(task, subjects, 1, np.diff(study.first)[subjects] * WORK, threads)
     except _TooMany:
         return None
+    if singular_at[record := singular_at.argmin()] < math.inf:
+        raise ModelError(
+            f"{study.where(record)}: a function of t in the model is too singular at t = {singular_at[record]:g} to be "
+            "integrated. Add a small constant to what goes to 0 there or, if its integral is finite, shift the time so "
+            "that this happens at 0."
+        )
     places = np.vstack(found)
     owners, ages = np.unique(places[np.isfinite(places[:, 1])], axis=0).T.copy()
     edges = np.searchsorted(owners, np.arange(records + 1))

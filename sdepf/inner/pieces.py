@@ -35,9 +35,14 @@ def schedule_for(
         for subjects, parameters in (every_set, (nodes.subjects, nodes.typical)):
             count_pieces(program, schedule, np.ascontiguousarray(subjects), np.ascontiguousarray(parameters), table)
     totals = study.per_subject(steps * pieces)[nodes.subjects]
-    if totals.max(initial=0) > MAX_STEPS or study.per_subject(pieces).max() >= MOST_PIECES:
+    if (counts := study.per_subject(pieces)).max() >= MOST_PIECES:
         raise TooLarge(
-            f"Subject {study.ids[nodes.subjects[totals.argmax()]]} would need {totals.max():.3g} steps or more; the "
+            f"Subject {study.ids[counts.argmax()]} has over {MOST_PIECES:,} doses, switches and cuts between its "
+            "records. Check the units of time and that t0 is near the first record, or average so fast an input."
+        )
+    if totals.max(initial=0) > MAX_STEPS:
+        raise TooLarge(
+            f"Subject {study.ids[nodes.subjects[totals.argmax()]]} would need {totals.max():.3g} steps; the "
             f"limit is {MAX_STEPS:,}. Choose a longer dt, in the units of the data's time, and check that t0 is near "
             "the first record."
         )

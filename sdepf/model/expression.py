@@ -243,7 +243,7 @@ def in_order(roots: Iterable[Expr]) -> list[Expr]:
     done: dict[Expr, None] = {}
     stack = list(roots)[::-1]
     while stack:
-        waiting = [arg for arg in stack[-1].args if arg not in done]
+        waiting = [] if stack[-1] in done else list(itertools.filterfalse(done.__contains__, stack[-1].args))
         if waiting:
             stack.extend(waiting[::-1])
         else:
@@ -273,7 +273,7 @@ def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> list
     roots, new = list(roots), dict(replacements)
     for node in in_order(roots):
         if node not in new:
-            args = [new[arg] for arg in node.args]
+            args = list(map(new.__getitem__, node.args))
             new[node] = node if all(map(operator.is_, args, node.args)) else build(node.op, *args)
     return [new[root] for root in roots]
 

@@ -179,7 +179,7 @@ class Model:
     def has_linear_dynamics(self) -> bool:
         """Whether the drift is linear and the noise additive, with coefficients that change only by switching."""
         is_additive = not labels(flatten(self.diffusion), "state")
-        return is_additive and not labels(self.cut().dynamics, "time") and _is_linear(self.drift)
+        return is_additive and not labels(self.cut().dynamics, "time") and _is_linear(*self.drift)
 
     @property
     def observes_exactly(self) -> bool:
@@ -193,7 +193,7 @@ class Model:
         return (
             len(outputs) == len(seen)
             and all(isinstance(each, Expr | Normal) for each in self.initial)
-            and _is_linear(self.drift + [each.location for each in outputs])
+            and _is_linear(*self.drift, *(each.location for each in outputs))
             and not labels(flatten(self.diffusion) + [each.sd for each in outputs], "state")
         )
 
@@ -256,7 +256,8 @@ class Model:
         return {cmt: Route.of(dose, self._state_index(dose.state)) for cmt, dose in result.items()}
 
 
-def _is_linear(roots: list[Expr]) -> bool:
+@functools.lru_cache(maxsize=64)
+def _is_linear(*roots: Expr) -> bool:
     states = [Expr("state", label=label) for label in labels(roots, "state")]
     return not labels([*jacobian(roots, states).flat, *nodes_of(roots, *JUMPS)], "state")
 
@@ -267,7 +268,7 @@ def _read_outputs(result: Any) -> dict[Any, Distribution]:
         raise ModelError(
             f"expected a distribution, such as sde.Normal(mean, sd), or a dict of them by DVID, but got {result!r}."
         )
-    if not _is_linear([each.location for each in outputs.values() if isinstance(each, Exact)]):
+    if not _is_linear(*(each.location for each in outputs.values() if isinstance(each, Exact))):
         raise ModelError("sde.Exact needs a value that is linear in the states. Make that value a state of its own.")
     return outputs
 

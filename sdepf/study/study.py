@@ -70,7 +70,7 @@ class Study(Timeline):
         ]
         inputs = list(self.model.doses.values())[: self.model.inputs]
         self.movers = np.array(moving_parameters(self.model.cut()), np.int64)
-        #: The parameters whose effects move a dose or a switch past a record, or a pulse past a cut: either kinks the integrand.
+        #: The parameters whose effects kink the integrand: by moving an event past a record, or a pulse past a cut.
         self.kinked = _moved_by_effects(self.model, flatten(inputs) + time_terms(self.model.cut()))
         if scored:
             check_trials(self)

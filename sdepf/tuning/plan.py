@@ -20,7 +20,7 @@ class Plan:
     shared: np.ndarray | None = None  # (subject, effect): the modes of shared effects, where trials held them
     tolerance: float = np.inf
     step_bias: StepBias | None = None  # if the step was chosen
-    placed: list[Batch] | None = None  # where the nodes go, if trials have had to find that out
+    placed: list[Batch] | None = None  # where the nodes go, if it is for one estimate
     repeats: int = 1  # of the rule, where a named filter is too small to find the paths that its guide misses
     is_sized: bool = False  # whether trials have sized the runs to the tolerance
     is_unexplored: bool = False  # whether the data are too precise for any paths but a guide's to be found

@@ -14,6 +14,7 @@ from ..model import Gaussian, MarkovModel, Model
 from ..outer.rules import Rule, checked_rule
 from ..study import Study
 
+MOST_EXACT_STATES = 20  # for the default without noise; beyond this, steps cost less than squaring a matrix
 PILOT_STEPS = 8  # per gap, for the pilot of a user's own method; it only places nodes
 
 
@@ -57,6 +58,7 @@ def exact_method(model: Model) -> InnerMethod | None:
     if isinstance(model, MarkovModel):
         return Forward()
     solvable = model.is_normal_given_effects and model.has_linear_dynamics
+    solvable &= model.is_stochastic or len(model.states) <= MOST_EXACT_STATES
     return Kalman(scheme=EXACT.name) if solvable else None
 
 

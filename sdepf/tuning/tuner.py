@@ -128,7 +128,7 @@ class Tuner:
             wanted = needed / (effort.particles * effort.runs)[guided].min()
             repeats = max(math.ceil(min(wanted, self.request.cost_limit / effort.costs.sum())), 1)
         has_groups = self.level is not self.request.level
-        keeps_places = self.places.latest and not (has_groups or self.repeated)
+        keeps_places = self.level.held is None and not (has_groups or self.repeated)
         return Plan(
             self.theta,
             dict(self.settings),
@@ -137,7 +137,7 @@ class Tuner:
             step_bias=self.step_bias,
             placed=self.places.for_estimate(self.settings) if keeps_places else None,
             repeats=repeats,
-            is_sized=self.tunes_nodes or self.tunes_particles,
+            is_sized=bool(self.tunes_nodes or self.tunes_particles),
             is_unexplored=needed == math.inf,
         )
 
