@@ -77,6 +77,7 @@ data = sde.read_data(pd.DataFrame({{"ID": 1, "TIME": [1.0], "DV": [0.0]}}))
 """
 
 
+@pytest.mark.long
 def test_a_second_run_compiles_nothing_and_an_edited_model_gets_its_own_answer(tmp_path):
     def value_and_compilations(rate, cache=tmp_path / "cache"):
         (tmp_path / "script.py").write_text(

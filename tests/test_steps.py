@@ -32,8 +32,13 @@ def one_state(drift, noise=None, start=0, effects=(), **parameters):
     )
 
 
+def long(*values):
+    """Each compiles a model of its own."""
+    return [pytest.param(each, marks=pytest.mark.long) for each in values]
+
+
 # One of each kind of input, and of drift.
-@pytest.mark.parametrize("seed", [0, 1, 10, 11, 12, 21, 25, 27, 38, 39])
+@pytest.mark.parametrize("seed", [0, 10, *long(1, 11, 12, 21, 25, 27, 38, 39)])
 def test_random_equations_without_noise(seed):
     case = timed.Case(seed)
     states = sde.simulate(case.model, case.data, case.theta | ({"omega_at": 0} if case.moves else {}), seed=1)
@@ -42,7 +47,7 @@ def test_random_equations_without_noise(seed):
     assert abs(found.value - case.log_likelihood()) <= found.step_bias + 1e-3 < 0.051
 
 
-@pytest.mark.parametrize("seed", [7, 20, 25, 27])
+@pytest.mark.parametrize("seed", [27, *long(7, 20, 25)])
 def test_random_linear_equations_with_noise(seed):
     case = timed.Case(seed, noisy=True)
     found = sde.Likelihood(case.model, case.data, outer=case.outer).marginal(case.theta)
@@ -98,6 +103,7 @@ ORDERS = {"euler": [1, 1, 1, 1], "heun": [2, 2, 2, 1], "rk4": [4, 2, 2, 2], "ros
 
 
 @pytest.mark.parametrize(("scheme", "noise"), list(itertools.product(ORDERS, NOISES)))
+@pytest.mark.long
 def test_the_order_of_each_scheme(scheme, noise):
     model = one_state(lambda x, p, t: np.cos(x) - 1.5 * x + np.sin(3 * t), NOISES[noise])
     order = ORDERS[scheme][list(NOISES).index(noise)]
@@ -128,7 +134,7 @@ def ou_log_density(y, times, mean, noise):
 
 
 @pytest.mark.parametrize(("drift", "mass", "delay"), [(pulse, 0.4 * np.sqrt(2 * np.pi), 0), (window, 1, 0.002)])
-@pytest.mark.parametrize("inner", [None, Grid(40), Laplace(scheme="heun")], ids=["default", "grid", "laplace"])
+@pytest.mark.parametrize("inner", [None, *long(Grid(40), Laplace(scheme="heun"))], ids=["default", "grid", "laplace"])
 def test_a_feature_is_followed_wherever_an_effect_moves_it(drift, mass, delay, inner):
     times, y, z = np.array([5, 6.0]), np.array([0.5, 0.2]), np.linspace(-6, 6, 241)
     each = [ou_log_density(y, times, mass * np.exp(-0.5 * (times - 2.5 - 0.4 * one - delay)), 0.2) for one in z]
@@ -153,6 +159,7 @@ def test_a_fit_finds_the_time_of_a_switch_and_its_standard_error():
     np.testing.assert_allclose(fit.se, np.sqrt(np.diag(np.linalg.inv(best.jac.T @ best.jac))), rtol=0.02)
 
 
+@pytest.mark.long
 def test_smoothing_and_forecasts_see_a_pulse():
     model = one_state(pulse, lambda x, p, t: 1e-3, at=2.5)
     lik = sde.Likelihood(model, models.table([1, 2], [0, 0]))
@@ -185,7 +192,7 @@ def slaved():
 SLAVED_AT = np.arange(1, 5.0), np.array([0.1, -0.15, 0.05, 0.2])
 
 
-@pytest.mark.parametrize("inner", [None, Bootstrap(4096, 0.1, "rosenbrock"), Guided(64, 0.1, "rosenbrock")])
+@pytest.mark.parametrize("inner", [Bootstrap(4096, 0.1, "rosenbrock"), *long(None, Guided(64, 0.1, "rosenbrock"))])
 def test_a_stiff_nonlinear_model_with_noise(inner):
     found = sde.Likelihood(slaved(), models.table(*SLAVED_AT), inner, tolerance=0.03).marginal(seed=1)
     assert found.settings["inner"].item().scheme == "rosenbrock"
@@ -240,6 +247,7 @@ def test_a_steady_state_with_saturation_and_noise_is_that_of_a_long_series(inner
     ],
     ids=["two steady states", "logistic", "daily rhythm"],
 )
+@pytest.mark.long
 def test_a_steady_state_is_the_one_that_the_doses_reach(drift, start):
     steady, written = (
         sde.simulate(one_state(drift, start=start), each, seed=1) for each in steady_and_written_out([1] * 3)
@@ -263,6 +271,7 @@ def organs(count):
     )
 
 
+@pytest.mark.long
 def test_exact_transitions_of_thirty_states():
     a, model = organs(30)
     move, lasting = linalg.expm(2 * a), linalg.solve_continuous_lyapunov(a, -4 * np.diag(np.arange(30) == 0))
@@ -276,7 +285,7 @@ def test_exact_transitions_of_thirty_states():
     )
 
 
-@pytest.mark.parametrize("inner", [Bootstrap(40, 0.5, "rk4"), Guided(12, 0.5, "heun", defended=True)])
+@pytest.mark.parametrize("inner", [Bootstrap(40, 0.5, "rk4"), *long(Guided(12, 0.5, "heun", defended=True))])
 def test_interpreted_functions_give_what_compiled_ones_do(inner, monkeypatch):
     data = steady_and_written_out([10.5, 10.1, 5.8])[0]
     compiled = sde.Likelihood(models.saturable(), data, inner).conditional(0, seed=1)
@@ -294,6 +303,7 @@ def test_interpreted_functions_give_what_compiled_ones_do(inner, monkeypatch):
         (lambda x, p, t: (np.mod(t, 1e-7) < 5e-8) - x, "Subject 1 has over .* switches"),
     ],
 )
+@pytest.mark.long
 def test_functions_of_time_that_cannot_be_followed_are_refused(drift, message):
     with pytest.raises(ValueError, match=message):
         sde.Likelihood(one_state(drift), models.table([1, 2], [0.1, 0.2])).marginal()
@@ -306,3 +316,19 @@ def test_a_file_of_format_version_2_opens_and_finds_its_mesh_again():
     means = 0.4 * np.sqrt(2 * np.pi) * np.exp(-0.5 * (np.array([3, 4]) - fit.estimates["at"]))
     assert fit.loglik.value == pytest.approx(stats.norm.logpdf([0.8, 0.45], means, 0.1).sum(), abs=1e-4)
     assert again.value == pytest.approx(fit.loglik.value, abs=1e-4)
+
+
+@pytest.mark.long
+def test_a_fast_nonlinear_state_with_noise_of_its_own_is_refused_and_not_given_zero():
+    model = one_state(lambda x, p, t: -1e9 * (x + x**3), lambda x, p, t: 1e4)
+    with pytest.raises(sde.ToleranceError, match="very fast state"):
+        sde.Likelihood(model, models.table([1, 2], [0.1, 0.2])).marginal(seed=1)
+
+
+def test_a_mesh_can_be_passed_to_another_model():
+    data = models.table([3, 4], [0.8, 0.45])
+    inner = sde.Likelihood(one_state(pulse, at=2.5), data).marginal().settings["inner"]
+    other = one_state(lambda x, p, t: p.gain * pulse(x, p, t), gain=1, at=2.6)
+    means = 0.4 * np.sqrt(2 * np.pi) * np.exp(-0.5 * np.array([0.4, 1.4]))
+    found = sde.Likelihood(other, data, inner).marginal()
+    assert found.value == pytest.approx(stats.norm.logpdf([0.8, 0.45], means, 0.1).sum(), abs=1e-3)

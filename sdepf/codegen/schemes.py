@@ -165,13 +165,18 @@ def _taylor_terms(model: Model, drift: Any) -> np.ndarray:
             squares = squares + safe(slope @ other) * (noise[j] * noise[k] - int(j == k))
             for i in np.flatnonzero([any(each is not ZERO for each in row) for row in slope]):
                 trend[i] += 0.5 * (other @ jacobian(list(slope[i]), x) @ other)
-        # Near the 0 of a square root the trend is unbounded; it may at most double or cancel the noise. A kink
-        # in that limit would upset Laplace's rule.
+        # Near the 0 of a square root the trend is unbounded; it may at most double or cancel the noise.
         changes = zip(safe(trend) * (0.5 * STEP), column, strict=True)
-        trends.append(
-            [ZERO if by is ZERO else by * call("sqrt", g * g / (g * g + by * by + 1e-300)) for by, g in changes]
-        )
+        trends.append([ZERO if by is ZERO else by * _limit(by, g) for by, g in changes])
     return _shocks(model, trends) + squares * ((1 - LAST) * (0.5 * STEP))
+
+
+def _limit(change: Expr, size: Expr) -> Expr:
+    """A factor that keeps the change within the size. It has no kink, which would upset Laplace's rule.
+
+    Its own slope is of third order in the step, and would be dear to carry.
+    """
+    return call("held", call("sqrt", size * size / (size * size + change * change + 1e-300)))
 
 
 def _is_smooth(model: Model) -> bool:

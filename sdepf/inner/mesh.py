@@ -56,6 +56,11 @@ class Mesh:
     def __repr__(self) -> str:
         return "mesh"
 
+    def covers(self, study: Study, subjects: np.ndarray) -> bool:
+        """It may have been loaded from a file, or made for other subjects or another model."""
+        shape = (study.model.population.width,)
+        return all(np.shape(self.points.get(study.ids[k], ()))[1:] == shape for k in subjects)
+
     @classmethod
     def through(cls, study: Study, points: Mapping[int, np.ndarray], theta: np.ndarray, accuracy: float) -> "Mesh":
         """Noise spreads the paths beyond those few, so it keeps the pieces no longer than the typical gap."""
@@ -115,9 +120,8 @@ def cheapest(study: Study, mesh: Mesh, scheme: Scheme, may_swap: bool, threads: 
         if explicit and not (may_swap and explicit.pieces.sum() > NOT_STIFF * even.sum()):
             return mesh, scheme
         implicit = _within(most, study, mesh, ROSENBROCK, threads) if may_swap else None
-        if implicit and not (
-            explicit and explicit.pieces.sum() * scheme.work <= implicit.pieces.sum() * ROSENBROCK.work
-        ):
+        explicit_work = explicit.pieces.sum() * scheme.work if explicit else math.inf
+        if implicit and implicit.pieces.sum() * ROSENBROCK.work < explicit_work:
             return mesh, ROSENBROCK
         if explicit:
             return mesh, scheme
@@ -165,9 +169,8 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
         begin = part.start
         while True:
             own, out.written[0] = slice(begin, part.stop), 0
-            if (
-                done := meshes.find_cuts(program, schedule, control, subjects[own], points[own], work, memory, out)
-            ) < 0:
+            done = meshes.find_cuts(program, schedule, control, subjects[own], points[own], work, memory, out)
+            if done < 0:
                 raise _TooMany
             found.append(out.cuts[: out.written[0]].copy())
             if (begin := begin + done) == part.stop or stop[0]:

@@ -94,11 +94,8 @@ def _series(study: Study, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, threads: int) -> Started | None:
     """None if the intervals are not all alike, or a subject's typical parameters do not forget where they began."""
-    model, solver, (count, sets, width) = (
-        study.model,
-        _Solver(study, stepping, coarsening, threads),
-        nodes.parameters.shape,
-    )
+    model, solver = study.model, _Solver(study, stepping, coarsening, threads)
+    count, sets, width = nodes.parameters.shape
     layout, anchors = settling(model), anchor_runs(nodes)
     firsts = np.flatnonzero(np.diff(anchors, prepend=-1))
     rows, doses = _series(study, nodes.subjects[firsts])
@@ -109,9 +106,8 @@ def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, thr
     random = [layout.states.index(k) for k in layout.random]
     if not _is_sound(typical).all():
         return None
-    misled = doses[
-        ~(abs(quick.mean - typical.mean) <= AGREEING * abs(typical.mean).max(axis=1, keepdims=True)).all(axis=1)
-    ]
+    agrees = abs(quick.mean - typical.mean) <= AGREEING * abs(typical.mean).max(axis=1, keepdims=True)
+    misled = doses[~agrees.all(axis=1)]
 
     run_in, is_normal = np.zeros(len(study.gaps), np.int64), stepping.linear_updates or model.has_linear_dynamics
     if model.is_stochastic and not is_normal:
@@ -126,9 +122,7 @@ def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, thr
         return np.hstack([parameters, further.reshape(len(parameters), periods * layout.width)])
 
     at_typical = extended(nodes.typical[firsts], rows, doses, typical)[anchors]
-    parameters, (rows, doses) = (
-        nodes.parameters.reshape(count * sets, width),
-        _series(study, np.repeat(nodes.subjects, sets)),
-    )
+    parameters = nodes.parameters.reshape(count * sets, width)
+    rows, doses = _series(study, np.repeat(nodes.subjects, sets))
     parameters = extended(parameters, rows, doses, solver.solve_all(doses, parameters[rows], np.isin(doses, misled)))
     return Started(nodes._replace(parameters=parameters.reshape(count, sets, -1), typical=at_typical), periods, run_in)

@@ -61,11 +61,9 @@ class Stepping(NamedTuple):
         """With a `coarsening`, that many steps become one, on the same noise."""
         cuts = self.meshing(study).cuts if self.mesh else NO_CUTS
         schedule = schedule_for(study, program, nodes, self._steps_per_piece(study), run_in, cuts)
-        return (
-            schedule
-            if self.scheme.is_exact
-            else schedule._replace(steps=schedule.steps // coarsening, coarsening=coarsening)
-        )
+        if self.scheme.is_exact:
+            return schedule
+        return schedule._replace(steps=schedule.steps // coarsening, coarsening=coarsening)
 
     def is_finer_than(self, other: "Stepping", study: Study) -> bool:
         """Whether it has short steps anywhere that the `other` has not."""

@@ -1,12 +1,13 @@
 """Why there is no answer, in terms that the user can act on."""
 
 import contextlib
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..errors import ModelError, ToleranceError, TooLarge
-from ..estimator import Batch, SubjectLevel
+from ..estimator import Batch, Settings, SubjectLevel
 from ..streams import spawn
 from .places import Places
 from .plan import Plan
@@ -69,4 +70,17 @@ def refuse_unstable_steps(request: Request, plan: Plan, values: np.ndarray) -> N
                 f"Subject {level.study.ids[subject]}: the steps of {lost[subject]} are unstable at these parameters: "
                 "its paths overflow or leave the model's domain, but not on shorter steps. Leave `inner` open, "
                 'shorten dt or, if the drift is stiff, use scheme="rosenbrock".'
+            )
+
+
+def refuse_lost_to_stiffness(level: SubjectLevel, settings: Settings, lost: np.ndarray) -> None:
+    """Where no mesh could follow the states, the subjects whose paths were all `lost` may only have unstable steps."""
+    for k in np.flatnonzero(lost).tolist():
+        if (mesh := settings[k].inner.stepping.mesh) and mesh.accuracy == math.inf:
+            raise ToleranceError(
+                level.study.ids[k],
+                "step",
+                "its paths overflow at the shortest steps tried. A very fast state may have noise of its own or a "
+                "threshold, or the scheme may be explicit. Replace that state by its equilibrium, or name "
+                'scheme="rosenbrock"',
             )

@@ -43,8 +43,9 @@ def stable_steps(request: Request, places: Places, like: InnerMethod | None = No
         active = np.array([k for k in inners if inners[k] == inner])
         if inner.solves_exactly and study.takes_steps:
             inners |= dict.fromkeys(active.tolist(), _with_enough_doublings(level, active, inner, theta))
-        if (mesh := inner.dt) and isinstance(mesh, Mesh) and not all(study.ids[k] in mesh.points for k in active):
-            found = with_pieces(Places(level, np.array(mesh.theta)), np.array(list(inners)), inner, may_swap=False)
+        if isinstance(inner.dt, Mesh) and not inner.dt.covers(study, active):
+            made_at = np.array(inner.dt.theta) if len(inner.dt.theta) == len(theta) else theta
+            found = with_pieces(Places(level, made_at), np.array(list(inners)), inner, may_swap=False)
             inners |= dict.fromkeys(active.tolist(), found)
         if not inner.leaves_step_open:
             continue

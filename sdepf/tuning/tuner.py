@@ -18,7 +18,7 @@ from .filters import FIRST_DEFENDED, choose_filters
 from .guides import Verdict, judge_guides
 from .places import Places
 from .plan import Plan
-from .refusals import refuse_lasting_losses, why_filters_collapse
+from .refusals import refuse_lasting_losses, refuse_lost_to_stiffness, why_filters_collapse
 from .request import Request
 from .steps import (
     extrapolated,
@@ -191,6 +191,7 @@ class Tuner:
             dead = trial.values[:, 0] == -np.inf
             if dead.any() and (attempt >= 2 or not self.tunes_step):
                 self.step_bias = None
+                refuse_lost_to_stiffness(level, self.settings, dead & (trial.lost_share > 0) & self.tunes_step)
                 return  # the likelihood is zero, and the estimate will say where
 
             enough: StepBias | None = trial
