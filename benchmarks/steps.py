@@ -48,7 +48,7 @@ def main() -> None:
         rows = pd.DataFrame(pool.map(measure, tasks))
     if given.rows:
         rows.to_csv(given.rows, index=False)
-    rows["beyond"] = rows["off"].abs() - rows["step_bias"]
+    rows["beyond"] = (rows["off"].abs() - rows["step_bias"]).fillna(np.inf)
     for noisy, part in rows.groupby("noisy"):
         print(f"{len(part)} equations {'with' if noisy else 'without'} noise: {part['off'].isna().sum()} refused")
         if not noisy:

@@ -37,8 +37,8 @@ def long(*values):
     return [pytest.param(each, marks=pytest.mark.long) for each in values]
 
 
-# One of each kind of input, and of drift.
-@pytest.mark.parametrize("seed", [0, 10, *long(1, 11, 12, 21, 25, 27, 38, 39)])
+# One of each kind of input, and of drift. On the last two, unstable explicit steps agree by chance.
+@pytest.mark.parametrize("seed", [0, 10, *long(1, 11, 12, 21, 25, 27, 38, 39, 1105, 1144)])
 def test_random_equations_without_noise(seed):
     case = timed.Case(seed)
     states = sde.simulate(case.model, case.data, case.theta | ({"omega_at": 0} if case.moves else {}), seed=1)
@@ -47,7 +47,7 @@ def test_random_equations_without_noise(seed):
     assert abs(found.value - case.log_likelihood()) <= found.step_bias + 1e-3 < 0.051
 
 
-@pytest.mark.parametrize("seed", [27, *long(7, 20, 25)])
+@pytest.mark.parametrize("seed", [27, *long(7, 20, 25, 1008)])
 def test_random_linear_equations_with_noise(seed):
     case = timed.Case(seed, noisy=True)
     found = sde.Likelihood(case.model, case.data, outer=case.outer).marginal(case.theta)

@@ -18,10 +18,11 @@ from .timetable import BEGINS, LENGTH, SLIVER, lay_out
 SURVEYING = 0.01  # the accuracy of a first sweep, which only finds the sizes beside which errors count
 TINY = 1e-30  # a state's size until then
 SHARE_OF_SD = 0.2  # an error that is small beside the noise is small enough
+RUNAWAY = 4  # the second half of a piece moves no more than this many times as far as the first
 OVER_BY_HALFWAY = 0.1  # a move with less than this share in the second half of a piece is a transient
 FROM_NOTHING = 0.9999  # a variance that starts at 0 grows as a high power of time, which only instability exceeds
 LEAP = 1e-3  # of a state's peak
-MOST_HALVINGS = 60  # between the last piece of a gap and the gap itself
+DIFFERING, BENT, SLIGHT = 0.1, 0.01, 5e-4  # shares of a variance: see `_ending`
 
 
 class Control(NamedTuple):
@@ -30,7 +31,8 @@ class Control(NamedTuple):
     states: int
     is_implicit: bool
     accuracy: float  # of a mean: a share of its size, plus this share again of that of its peak
-    variances: Floats  # (2, state or 0): the relative error allowed in any piece, and in the last of a gap
+    variances: Floats  # by state, or empty: the relative error allowed
+    has_noise: Integers  # by state: whether it has any of its own
     longest: Floats  # by record
     most: int  # pieces for one subject
 
@@ -41,6 +43,7 @@ class Marching(NamedTuple):
     before: Floats  # (row, lane)
     halfway: Floats
     coarse: Floats
+    arrived: Floats
     peaks: Floats  # (state, lane)
     stretch: Floats  # (2, lane): its start and its length
     questions: Floats  # (lane, row, lane of a guide)
@@ -54,6 +57,7 @@ class Found(NamedTuple):
     ending: Floats  # the same
     singular_at: Floats  # the same: a time at which the shortest piece still moves a state, and is not resolved
     masses: Floats
+    lost: Integers  # the lanes that are not finite after the record
 
 
 @helper
@@ -91,10 +95,10 @@ def _try(program: Program, work: Workspace, memory: Marching, record: Floats, ag
 
 
 @inline
-def _is_alive(memory: Marching, states: int, lane: int) -> bool:
+def _is_alive(rows: Floats, states: int, lane: int) -> bool:
     total = 0.0
     for state in range(states):
-        total += memory.before[state, lane]
+        total += rows[state, lane]
     return abs(total) < math.inf
 
 
@@ -103,14 +107,19 @@ def _error_of_means(control: Control, memory: Marching, fine: Floats) -> float:
     """As a multiple of what is allowed."""
     worst = 0.0
     for i in range(memory.stretch.shape[1]):
-        for state in range(control.states if _is_alive(memory, control.states, i) else 0):
+        for state in range(control.states if _is_alive(memory.before, control.states, i) else 0):
             before, after, variance = memory.before[state, i], fine[state, i], 0.0
             if control.variances.size and fine[control.states + state, i] > 0:
                 variance = fine[control.states + state, i]
             size = max(abs(before), abs(after)) + control.accuracy * memory.peaks[state, i] + TINY
-            error = abs(after - memory.coarse[state, i]) / (control.accuracy * size + SHARE_OF_SD * math.sqrt(variance))
-            # Implicit steps that both jump over a transient can agree on a wrong end, by the square of its size.
-            if control.is_implicit and abs(after - memory.halfway[state, i]) < OVER_BY_HALFWAY * abs(after - before):
+            allowed = control.accuracy * size + SHARE_OF_SD * math.sqrt(variance)
+            early, late = abs(memory.halfway[state, i] - before), abs(after - memory.halfway[state, i])
+            error = abs(after - memory.coarse[state, i]) / allowed
+            if not control.is_implicit:  # at some lengths, unstable steps agree by chance
+                error = max(error, (late - RUNAWAY * early) / allowed)
+            elif late < OVER_BY_HALFWAY * abs(
+                after - before
+            ):  # steps over a transient agree, but are off by its square
                 error = max(error, (after - before) ** 2 / (control.accuracy * size * size + variance))
             worst = max(worst, error if error == error else math.inf)
     return worst
@@ -129,7 +138,7 @@ def _has_leapt(control: Control, memory: Marching, fine: Floats) -> bool:
 def _variances_agree(allowed: Floats, memory: Marching, fine: Floats) -> bool:
     states, agree = allowed.size, True
     for i in range(memory.stretch.shape[1]):
-        for state in range(states if _is_alive(memory, states, i) else 0):
+        for state in range(states if _is_alive(memory.before, states, i) else 0):
             one, two = memory.coarse[states + state, i], fine[states + state, i]
             is_new = memory.before[states + state, i] == 0 and allowed[state] > 0.5
             share = max(allowed[state], FROM_NOTHING) if is_new else allowed[state]
@@ -175,7 +184,7 @@ def _march(
         if nominal <= 2 * least or _all_resolved(program, work, memory, points, record, age, h):
             _try(program, work, memory, record, age, h)
             error = _error_of_means(control, memory, tile)
-            error = error if _variances_agree(control.variances[0], memory, tile) else math.inf
+            error = error if _variances_agree(control.variances, memory, tile) else math.inf
             error = error if control.accuracy < math.inf else 0.0
         if error > 1 and nominal > 2 * least:
             nominal /= 2
@@ -201,19 +210,33 @@ def _march(
 
 @helper
 def _ending(program: Program, control: Control, record: Floats, work: Workspace, memory: Marching, h: float) -> float:
-    """How short the last piece must be to show the noise of a fast state, which a long step averages away."""
-    tile, lanes, span = work.tiles[0], memory.stretch.shape[1], memory.stretch[LENGTH, 0]
-    longest = h = min(h, span)
-    _copy(tile, memory.before, program.states, lanes)
-    for _ in range(MOST_HALVINGS):
+    """How short the last piece must be to show the noise of a fast state, which a long implicit step averages away.
+
+    Ever shorter steps are taken from a variance of 0, until they add next to nothing to the gap's. A time scale shows
+    where one step and two differ, or where the variance bends away from a straight line more than over longer steps.
+    """
+    tile, states, lanes, span = work.tiles[0], control.states, memory.stretch.shape[1], memory.stretch[LENGTH, 0]
+    h, ending = min(h, span), math.inf
+    _copy(tile, memory.arrived, program.states, lanes)
+    for row in range(program.states):
+        for i in range(lanes):
+            memory.before[row, i] = tile[row, i] if row < states else 0.0
+    counts, last_bend = True, math.inf
+    while counts and h > shortest(memory.stretch[BEGINS, 0] + span, span):
         _try(program, work, memory, record, span - h, h)
-        if _variances_agree(control.variances[1], memory, tile) or h < shortest(
-            memory.stretch[BEGINS, 0] + span, longest
-        ):
-            break
-        h /= 2
-    _copy(memory.before, tile, program.states, lanes)
-    return h if h < longest else math.inf
+        counts, differs, bend = False, False, 0.0
+        for state in range(states):
+            for i in range(lanes if control.has_noise[state] else 0):
+                row = states + state
+                one, two, half = memory.coarse[row, i], tile[row, i], memory.halfway[row, i]
+                if two > SLIGHT * memory.arrived[row, i]:
+                    counts, bend = True, max(bend, abs(2 * half / two - 1))
+                    differs |= abs(one - two) > DIFFERING * two
+        if differs or bend > max(last_bend, BENT):
+            ending = h / 2
+        h, last_bend = h / 2, bend
+    _copy(memory.arrived, tile, program.states, lanes)
+    return ending
 
 
 @helper
@@ -241,12 +264,15 @@ def _sweep(
             _march(program, control, index, previous, points, work, memory, out, most)
             if out.written[0] >= most:
                 return False
-            if not later and control.variances.size:
+            if not later and control.variances.size and control.is_implicit:
                 out.ending[index] = _ending(program, control, previous, work, memory, control.longest[index])
             if program.inputs:  # for the boluses
                 _step(program, work, memory.stretch, previous, math.inf, 0.0, np.int64(ENDS_PIECE))
         event = functions.start if kind == START else functions.observe if kind == OBSERVE else functions.dose
         apply(event, work, zero, zero, zero, record, record[TIME], 0.0, lanes, 1, ENDS_GAP)
+        out.lost[index] = 0
+        for i in range(lanes):
+            out.lost[index] += not _is_alive(work.tiles[0], control.states, i)
     return True
 
 
@@ -282,7 +308,13 @@ def find_cuts(
                 memory.questions[i, MASSES + term, 0] = 0.0
         for accuracy in (max(control.accuracy, SURVEYING), control.accuracy):
             sweep = Control(
-                control.states, control.is_implicit, accuracy, control.variances, control.longest, control.most
+                control.states,
+                control.is_implicit,
+                accuracy,
+                control.variances,
+                control.has_noise,
+                control.longest,
+                control.most,
             )
             out.written[0] = written
             if not _sweep(program, schedule, sweep, subject, points[k], work, memory, out):

@@ -75,6 +75,7 @@ class Meshing(NamedTuple):
     cuts: Cuts
     pieces: np.ndarray  # at the points
     finest: np.ndarray  # length
+    lost: int  # the records, over all the points, that no finite path reached
 
     @property
     def places(self) -> set[tuple[int, float]]:
@@ -107,7 +108,7 @@ def _within(
 
 
 def cheapest(study: Study, mesh: Mesh, scheme: Scheme, may_swap: bool, threads: int) -> tuple[Mesh, Scheme]:
-    """With the implicit scheme in place of this one, if it `may_swap` and that is less work.
+    """With the implicit scheme in place of this one, if it `may_swap` and that loses fewer paths or is less work.
 
     Where neither can follow the states, as when they chatter about a threshold, only functions of time are followed.
     """
@@ -117,28 +118,26 @@ def cheapest(study: Study, mesh: Mesh, scheme: Scheme, may_swap: bool, threads: 
     even = study.per_subject(study.steps(study.typical_gap, 1) + 1)
     for most in (min(FIRST_LOOK * int(even.max()), MOST_PIECES), MOST_PIECES):
         explicit = _within(most, study, mesh, scheme, threads)
-        if explicit and not (may_swap and explicit.pieces.sum() > NOT_STIFF * even.sum()):
+        if explicit and not (may_swap and (explicit.lost or explicit.pieces.sum() > NOT_STIFF * even.sum())):
             return mesh, scheme
         implicit = _within(most, study, mesh, ROSENBROCK, threads) if may_swap else None
-        explicit_work = explicit.pieces.sum() * scheme.work if explicit else math.inf
-        if implicit and implicit.pieces.sum() * ROSENBROCK.work < explicit_work:
+        if_explicit = (explicit.lost, explicit.pieces.sum() * scheme.work) if explicit else (math.inf, 0)
+        if implicit and (implicit.lost, implicit.pieces.sum() * ROSENBROCK.work) < if_explicit:
             return mesh, ROSENBROCK
         if explicit:
             return mesh, scheme
     return replace(mesh, accuracy=math.inf), scheme
 
 
-def _allowed_in_variances(model: Model, scheme: Scheme) -> np.ndarray:
-    """As in `meshes.Control`. An implicit step forgets a fast state's noise: no harm, where that averages out."""
-    if not model.is_stochastic:
-        return np.zeros((2, 0))
+def _control(model: Model, mesh: Mesh, scheme: Scheme, longest: np.ndarray, most: int) -> meshes.Control:
+    """An implicit step forgets a fast state's noise, which does no harm where that averages out."""
     x = [Expr("state", label=k) for k in range(len(model.states))]
-    has_noise = is_nonzero(np.array(model.diffusion, object).reshape(-1, len(x))).any(axis=0)
-    at_end = np.where(has_noise, CLOSELY, math.inf)
-    if not scheme.is_implicit:
-        return np.array([np.minimum(at_end, ROUGHLY), np.full(len(x), math.inf)])
-    is_curved = np.isin(range(len(x)), labels([*jacobian(model.drift, x).flat, *flatten(model.diffusion)], "state"))
-    return np.array([np.where(is_curved, at_end, math.inf), at_end])
+    has_noise = np.isin(range(len(x)), is_nonzero(np.array(model.diffusion, object).reshape(-1, len(x))).nonzero()[1])
+    variances = np.where(has_noise, CLOSELY, ROUGHLY) if model.is_stochastic else np.zeros(0)
+    if scheme.is_implicit and model.is_stochastic:
+        curved = labels([*jacobian(model.drift, x).flat, *flatten(model.diffusion)], "state")
+        variances[~(has_noise & np.isin(range(len(x)), curved))] = math.inf
+    return meshes.Control(len(x), scheme.is_implicit, mesh.accuracy, variances, has_noise, longest, most)
 
 
 class _TooMany(Exception):
@@ -152,20 +151,20 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
     nodes = Nodes(subjects, points, np.zeros(len(subjects), np.uint64), points[:, 0])
     schedule = schedule_for(study, program, nodes, study.gaps > 0, RUN_IN * (study.records[:, INTERVAL] > 0))
     longest = study.gaps / np.maximum(study.steps(mesh.longest, 1), 1)
-    control = meshes.Control(
-        len(model.states), scheme.is_implicit, mesh.accuracy, _allowed_in_variances(model, scheme), longest, most
-    )
-    pieces, (finest, ending, singular_at) = np.zeros(records, np.int64), np.full((3, records), math.inf)
+    control = _control(model, mesh, scheme, longest, most)
+    pieces, lost = np.zeros((2, records), np.int64)
+    finest, ending, singular_at = np.full((3, records), math.inf)
     masses, found, lanes = np.zeros((records, program.time_terms)), [np.zeros((0, 2))], points.shape[1]
 
     def task(part: slice, _: np.ndarray, stop: np.ndarray) -> None:
         work = workspace(program, 1, 0, timetable(program, schedule, subjects[part], lanes, 1), stop)
-        before, halfway, coarse = np.zeros((3, program.states, lanes))
+        before, halfway, coarse, arrived = np.zeros((4, program.states, lanes))
+        peaks, stretch = np.zeros((control.states, lanes)), np.zeros((2, lanes))
         questions = np.zeros((lanes, *work.timetable.question.shape))
-        memory = meshes.Marching(
-            before, halfway, coarse, np.zeros((control.states, lanes)), np.zeros((2, lanes)), questions
+        memory = meshes.Marching(before, halfway, coarse, arrived, peaks, stretch, questions)
+        out = meshes.Found(
+            np.empty((4 * most, 2)), np.zeros(1, np.int64), pieces, finest, ending, singular_at, masses, lost
         )
-        out = meshes.Found(np.empty((4 * most, 2)), np.zeros(1, np.int64), pieces, finest, ending, singular_at, masses)
         begin = part.start
         while True:
             own, out.written[0] = slice(begin, part.stop), 0
@@ -191,4 +190,6 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
     edges = np.searchsorted(owners, np.arange(records + 1))
     with np.errstate(divide="ignore"):
         pieces += np.ceil(np.log2(longest / ending).clip(0)).astype(int)
-    return Meshing(Cuts(edges[:-1], edges[1:], longest, ending, masses, ages), pieces, np.minimum(finest, ending))
+    return Meshing(
+        Cuts(edges[:-1], edges[1:], longest, ending, masses, ages), pieces, np.minimum(finest, ending), int(lost.sum())
+    )

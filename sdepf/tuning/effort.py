@@ -21,6 +21,7 @@ NODE_MULTIPLES = np.outer(2.0 ** np.arange(-3, 40), [1, 1.5]).ravel()  # few dis
 WASTED = 0.5  # of the particles of a filter that is only just healthy
 SHARE_DOUBT, MOST_SHARE = (0.7, 1.5), 0.8  # factors on the particles' share of the variance, measured at one node
 CHEAP_ESTIMATE, MOST_MARGIN = 8e6, 4  # particle-steps, some hundredths of a second; and a factor on the steps
+FEW_STATES = 3  # with more, a step costs about as their square
 WHY_COSTLY = {
     "particles": "the filters' noise is large beside the tolerance",
     "nodes": "the integral over the effects varies much from draw to draw",
@@ -100,8 +101,11 @@ class Effort:
         self.multiply("substeps", factors)
 
     def shorten_cheap_steps(self) -> None:
-        """Noisy trials cannot see a small departure from the power law, so take a margin where it costs little."""
-        spare = min(CHEAP_ESTIMATE, self.request.cost_limit) / self.costs.sum()
+        """Under noise, trials cannot see a small departure from the power law. Take a margin where it costs little."""
+        dearer = max(len(self.request.level.study.model.states) / FEW_STATES, 1) ** 2
+        spare = min(
+            min(CHEAP_ESTIMATE / dearer, self.request.cost_limit) / self.costs.sum(), MOST_STEPS / self.steps.max()
+        )
         self.multiply("substeps", np.full(len(self.settings), 2 ** int(np.log2(np.clip(spare, 1, MOST_MARGIN)))))
 
     def size_particles(self, variance: np.ndarray, at_least: Any = 1) -> None:

@@ -55,7 +55,7 @@ def with_pieces(places: Places, subjects: np.ndarray, inner: InnerMethod, may_sw
 
     def chosen(batches: list[Batch]) -> tuple[InnerMethod, float]:
         mesh, scheme = cheapest(study, _mesh(level, batches, theta), SCHEMES[inner.scheme], may_swap, level.threads)
-        _, pieces, finest = meshing(study, mesh, scheme)
+        _, pieces, finest, _ = meshing(study, mesh, scheme)
         substeps = np.maximum.reduceat(study.gaps / np.maximum(longest, 1) / finest, study.first[:-1])
         if_equal = math.fsum(study.per_subject(longest) * np.maximum(substeps, 1))
         needs_mesh = scheme.is_implicit or study.model.cut().is_cut or mesh.accuracy == math.inf

@@ -110,7 +110,7 @@ class Tuner:
             self._set_final_rules()
             if self.tunes_particles and self.has_noise:
                 self._size_particles()
-            if self.tunes_filter and self.has_noise and self.step_bias and not self.repeated:
+            if self.tunes_filter and self.level.study.model.diffusion and self.step_bias and not self.repeated:
                 self.effort.shorten_cheap_steps()
         except ToleranceError as error:
             self._set_final_rules()
