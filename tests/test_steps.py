@@ -332,3 +332,20 @@ def test_a_mesh_can_be_passed_to_another_model():
     means = 0.4 * np.sqrt(2 * np.pi) * np.exp(-0.5 * np.array([0.4, 1.4]))
     found = sde.Likelihood(other, data, inner).marginal()
     assert found.value == pytest.approx(stats.norm.logpdf([0.8, 0.45], means, 0.1).sum(), abs=1e-3)
+
+
+@pytest.mark.long
+def test_a_drift_that_jumps_with_a_noisy_state():
+    """The pilot's modes are noise here, so nodes that follow them to a shorter step must be checked again."""
+    model = sde.Model(
+        ["X"],
+        drift=lambda x, p, t: {"X": np.where(x.X > 0, -p.u, p.u)},
+        diffusion=lambda x, p, t: {"X": 0.6},
+        initial=lambda p: {"X": sde.Normal(1, 0.3)},
+        observe=lambda x, p, t: sde.Normal(x.X, 0.2),
+        parameters={"u": sde.positive(1)},
+        effects={"u": sde.Effect(0.3)},
+    )
+    found = sde.Likelihood(model, sde.read_data(models.DATA / "threshold.csv")).marginal(seed=1)
+    assert found.step_bias <= 0.05
+    models.assert_close(found, -77.399, 0.1, slack=found.step_bias + 0.005)
