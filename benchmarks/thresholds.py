@@ -1,6 +1,6 @@
 """What each threshold of the defaults is worth: random nonlinear models with it lowered, and with it raised.
 
-python -m benchmarks.thresholds [--first 0] [--models 16] > benchmarks/thresholds.md
+python -m benchmarks.thresholds [--first 0] [--models 16]
 """
 
 import argparse
