@@ -8,7 +8,7 @@ import numpy as np
 
 from ..model import Distribution, Exact, MarkovModel, Model
 from ..model.distributions import certain
-from ..model.expression import ZERO, Expr, call, expression, substitute, where
+from ..model.expression import ZERO, Expr, call, expression, greatest, substitute, where
 from .doubling import exact_transition
 from .equations import Assignments, Equations, Events, assign, by_output
 from .matrices import product
@@ -47,7 +47,7 @@ def forward_equations(model: Model, _scheme: Scheme) -> Equations:
     seen = _log_density(model)
     in_each = [substitute([seen], assign(x, row))[0] for row in np.eye(len(x))]
     joint = [where(chance <= 0, -math.inf, call("log", chance) + own) for chance, own in zip(x, in_each, strict=True)]
-    top = functools.reduce(functools.partial(call, "maximum"), joint)
+    top = greatest(joint)
     weights = [call("exp", each - top) for each in joint]
     total = sum(weights, ZERO)
     observe = assign(

@@ -1,10 +1,9 @@
 """Steps without noise that stop where the drift jumps with a state, and go on from there on the other branch."""
 
 import copy
-import functools
 
 from ..model import Model
-from ..model.expression import ONE, TIME, Expr, call, substitute, where
+from ..model.expression import ONE, TIME, Expr, call, least, substitute, where
 from ..model.switches import branches_in_states, jumps_with_states
 from .schemes import Scheme
 from .symbols import STEP, symbols
@@ -29,7 +28,7 @@ def step_across_jumps(model: Model, scheme: Scheme) -> list[Expr]:
         """As a share of the step, were the margins to change at the trial's rates."""
         courses = zip(at(margins, now, point), before, after, strict=True)
         shares = (where(end < 0, left / (begin - end), most) for left, begin, end in courses)
-        return functools.reduce(functools.partial(call, "minimum"), shares, most)
+        return least([most, *shares])
 
     share = to_crossing(point, ONE)
     near = [*at(step, point, point, share * STEP), TIME + share * STEP]

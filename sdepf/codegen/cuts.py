@@ -1,13 +1,12 @@
 """What the timetable asks about a model's functions of time: see `sdepf_kernels.cuts`."""
 
-import functools
 import math
 
 from sdepf_kernels.cuts import ANSWER, MASSES
 from sdepf_kernels.cuts import BRANCHES_AT as BRANCHES_ROW
 
 from ..model import Model
-from ..model.expression import ONE, TIME, Expr, call, in_order, labels, substitute, where
+from ..model.expression import ONE, TIME, Expr, call, greatest, in_order, labels, least, substitute, where
 from ..model.intervals import Enclosure
 from ..model.switches import BRANCHES_AT, of_time_alone
 from .equations import Assignments, assign
@@ -32,7 +31,7 @@ def time_to_switch(model: Model) -> Assignments:
         slope = enclosure.of_slope(margin).low
         time = where(slope >= 0, math.inf, where(slope < 0, margin / -slope, 0))
         times.append(where(call("isfinite", margin), time, math.inf))  # else it is on a branch that is not taken
-    return _asked({Expr("guide", label=ANSWER): functools.reduce(functools.partial(call, "minimum"), times)})
+    return _asked({Expr("guide", label=ANSWER): least(times)})
 
 
 def _bent_within(nodes: list[Expr]) -> list[Expr]:
@@ -65,11 +64,11 @@ def resolution(model: Model) -> Assignments:
     for term, known, *values in zip(terms, masses, at_begin, at_middle, at_end, strict=True):
         (low, high), slope = enclosure.of(term), enclosure.of_slope(term)
         is_inner_exp = term.op == "exp" and term in nested
-        size = functools.reduce(functools.partial(call, "maximum"), map(abs, values))
+        size = greatest(map(abs, values))
         # What lies between two points is at least this, unless the piece is too long to say.
-        least = call("minimum", call("minimum", abs(values[1]), abs(values[2])), 1 if is_inner_exp else math.inf)
+        lowest = call("minimum", call("minimum", abs(values[1]), abs(values[2])), 1 if is_inner_exp else math.inf)
         is_straight = STEP * (slope.high - slope.low) <= where(FIRST, *BENDING) * size
-        mass = where(is_straight & (STEP * least > known) & call("isfinite", least), STEP * least, known)
+        mass = where(is_straight & (STEP * lowest > known) & call("isfinite", lowest), STEP * lowest, known)
         resolved = is_straight | (STEP * (high - low) <= where(FIRST, *NEGLIGIBLE) * mass + NOTHING)
         resolved |= (is_inner_exp & (low > OVERWHELMING)) | (values[1] != values[1])
         all_resolved &= resolved

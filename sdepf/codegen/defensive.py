@@ -11,7 +11,6 @@ Whichever it took, it is weighed by the model's density of ε over the mixture's
 is at most 1 / s, so no bundle has weights worse than a bootstrap filter of s times as many particles would give it.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from sdepf_kernels.layout import CHOICES
 
 from ..model import Distribution, Model
 from ..model.derivatives import jacobian
-from ..model.expression import ONE, TIME, ZERO, Expr, call, expression, labels, substitute, where
+from ..model.expression import ONE, TIME, ZERO, Expr, call, expression, greatest, labels, substitute, where
 from .equations import Assignments, Equations, Events, assign, unless_lost
 from .guided import Guiding
 from .matrices import Factor, product, vector
@@ -96,7 +95,7 @@ def _chosen(condition: Expr, one: np.ndarray, other: np.ndarray) -> np.ndarray:
 def _log_weight(shares: Sequence[float], log_ratios: Sequence[Expr]) -> Expr:
     """The model's density over the mixture's, given the same for each of its parts. One that failed has none."""
     logs = [where(each == each, -each, -math.inf) for each in map(expression, log_ratios)]
-    top = functools.reduce(functools.partial(call, "maximum"), logs)
+    top = greatest(logs)
     return -top - call("log", sum(share * call("exp", each - top) for share, each in zip(shares, logs, strict=True)))
 
 

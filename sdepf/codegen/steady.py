@@ -4,14 +4,13 @@ Steps carry the mean, its derivative T in the interval's first states, and the c
 dose event then takes a Newton step, and the observation event doubles the number of intervals in ``Σ Tᵏ Q Tᵏᵀ``.
 """
 
-import functools
 import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..model import Model
-from ..model.expression import ONE, ZERO, Expr, call, expression, where
+from ..model.expression import ONE, ZERO, Expr, call, expression, greatest, where
 from .equations import Assignments, Equations, Events, assign, transitions
 from .matrices import Elimination, identity, product, vector
 from .moments import linear_step
@@ -35,10 +34,6 @@ class Steady(NamedTuple):
     added: Any  # the covariance
 
 
-def _largest(values: Any) -> Expr:
-    return functools.reduce(functools.partial(call, "maximum"), values, ZERO)
-
-
 def _newton(guess: np.ndarray, image: np.ndarray, slope: np.ndarray) -> np.ndarray:
     """From the guess's image under Φ, shortened so that no state loses its sign: it may be an amount."""
     onward = Elimination(identity(len(guess)) * (1 + LEAK) - slope).solve(product(slope, image - guess))
@@ -46,7 +41,7 @@ def _newton(guess: np.ndarray, image: np.ndarray, slope: np.ndarray) -> np.ndarr
         where((old * now >= 0) & (by / now < -1 - TRACE), -by / now / 0.9, 1)
         for old, now, by in zip(guess, image, onward, strict=True)
     ]
-    return image + onward / _largest(
+    return image + onward / greatest(
         [ONE, *(where(now == 0, 1, each) for now, each in zip(image, overshoots, strict=True))]
     )
 
@@ -92,7 +87,7 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
 
     new = call("where", plain_left > 0, x[own], _newton(found.mean, x[own], slope))
     new_peak = call("maximum", peak, abs(x[own]))
-    change = _largest(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))
+    change = greatest([ZERO, *(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))])
     rounds = where(change > SETTLED, LAST_ROUNDS, moving - 1)
     results = changes(
         (found.mean, new), (found.slope, slope), (found.lasting, slope), (found.added, added), (peak, new_peak)

@@ -1,6 +1,5 @@
 """How an observation updates a normal belief about its location, for the Kalman filter."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from ..model import Distribution, Exact, Gaussian
 from ..model.censoring import Censored
 from ..model.derivatives import finite_or_zero
 from ..model.distributions import LOG_ROOT_TWO_PI, certain
-from ..model.expression import ZERO, Expr, call, where
+from ..model.expression import ZERO, Expr, call, greatest, where
 
 NEWTON_STEPS = 8  # a fixed number keeps the result smooth in the parameters
 SIDE_NODES, EVEN_WITHIN, REACH = 12, 3.0, 6.0  # to each side; in SDs of the updated belief; in those of the old one
@@ -50,7 +49,7 @@ def integrated_update(output: Distribution, y: Expr, variance: Expr) -> Update:
     nodes = [sd * rough.pull + 0.5 * near * (rise - 1 / rise) for rise in rises]
     logs = [output.at(output.location + sd * u).log_density(y) - 0.5 * u * u for u in nodes]
     logs = [where(each == each, each, -math.inf) for each in logs]
-    top = functools.reduce(functools.partial(call, "maximum"), logs)
+    top = greatest(logs)
     weights = [call("exp", each - top) * (rise + 1 / rise) for each, rise in zip(logs, rises, strict=True)]
     total, first, second = (sum(w * u**k for w, u in zip(weights, nodes, strict=True)) for k in range(3))
     mean = first / total

@@ -4,6 +4,7 @@ Equal expressions are one object, so shared work is computed once. Nothing is re
 constants and identities: an expression that the user wrote to be safe stays safe.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -190,6 +191,14 @@ def _small_power(base: Expr, exponent: float) -> Expr:
 
 def where(condition: object, yes: object, no: object) -> Expr:
     return build("where", *map(expression, (condition, yes, no)))
+
+
+def greatest(values: Iterable[Any]) -> Expr:
+    return functools.reduce(functools.partial(call, "maximum"), values)
+
+
+def least(values: Iterable[Any]) -> Expr:
+    return functools.reduce(functools.partial(call, "minimum"), values)
 
 
 def _clip(a: Any, low: Any, high: Any) -> Any:

@@ -3,14 +3,13 @@
 A bound that cannot be given is infinite or NaN.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .derivatives import slopes_of
-from .expression import TIME, ZERO, Expr, build, call, expression, in_order, substitute, where
+from .expression import TIME, ZERO, Expr, build, call, expression, greatest, in_order, least, substitute, where
 from .switches import of_time_alone
 
 _RISING = ("exp", "expm1", "tanh", "arcsin", "arctan", "arcsinh", "erf", "log_ndtr", "floor", "held")
@@ -30,7 +29,7 @@ class Bounds(NamedTuple):
 
 def _hull(*values: Any) -> Bounds:
     distinct = list(dict.fromkeys(map(expression, values)))
-    return Bounds(*(functools.reduce(functools.partial(call, op), distinct) for op in ("minimum", "maximum")))
+    return Bounds(least(distinct), greatest(distinct))
 
 
 def _nearest(to: float, a: Bounds) -> Expr:
