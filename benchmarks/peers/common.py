@@ -1,4 +1,4 @@
-"""What the peers share. Each is run as ``python run_NAME.py logistic|pk DATA.csv``, like the C yardstick."""
+"""What the peers share. Each is run as ``python run_NAME.py logistic|pk|sir DATA.csv``, like the C yardstick."""
 
 import sys
 import time

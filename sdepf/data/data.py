@@ -26,10 +26,8 @@ class Data:
         The cells as they were read, in file order.
     columns
         The name in the table of each standard column that it has.
-    covariates
-        What holds between two rows: the "previous" row's values, the "next" one's, or a "linear" change.
-    dialect, notes
-        Whose rules it was read by, if that was said; and what else the printout says about the reading.
+    covariates, dialect, notes
+        The first two as in `read_data`; and what else the printout says about the reading.
     """
 
     subjects: list[Any]

@@ -12,8 +12,6 @@ from .names import bare, missing_column
 from .rows import Rows
 from .table import Table
 
-DOSING = ("amt", "evid", "ss", "addl", "rate", "dur")
-
 
 def as_one_series(table: Table, columns: dict[str, Any], outputs: list[Any], is_declared: bool) -> Table:
     """With a column of 1s for the ID, unless another column may tell subjects apart."""
@@ -48,7 +46,7 @@ def one_record_each(rows: Rows, outputs: list[Any]) -> Rows:
     is_event = is_dose | (np.nan_to_num(evid) != 0)
     row, part = np.nonzero(np.column_stack([is_event, *[~is_event | both] * len(sources)]))
     cells, columns = rows.table.cells.iloc[row].copy(), rows.columns | {"dv": " or ".join(map(str, sources))}
-    for name in (columns[role] for role in DOSING if role in columns):
+    for name in (columns[role] for role in ("amt", "evid", "ss", "addl", "rate", "dur") if role in columns):
         cells[name] = cells[name].astype(object).where(part == 0, None)
     given = np.column_stack([np.full(rows.size, None), *(rows.table.text(name) for name in sources)])
     cells[columns["dv"]] = np.where(np.isnan(value := values[row, part - 1]) | (part == 0), given[row, part], value)

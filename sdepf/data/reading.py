@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..errors import DataError, listed
 from .data import Data
-from .dialects import DIALECTS
+from .dialects import DIALECTS, RULES
 from .events import events
 from .layouts import as_one_series, one_record_each
 from .names import Naming, bare
@@ -19,8 +19,6 @@ from .skipping import records_only, refuse_empty
 from .sources import load_table
 from .table import Table
 from .times import TimeReader, Times
-
-CARRYING = ("previous", "next", "linear")
 
 
 def read_data(
@@ -46,8 +44,7 @@ def read_data(
     dialect
         Whose rules to follow where the tools differ. Without one, a table for which that matters is refused.
     time_unit
-        The model's unit of time, such as "hours" or "days", if the table has dates, clock times or durations.
-        Dates and clock times count from each subject's earliest record.
+        The model's unit, such as "hours", for durations, dates and clock times. Dates count from a subject's first.
     date_order
         The order of day, month and year, where the dates do not show it.
     covariates
@@ -74,7 +71,8 @@ def read_data(
     --------
     >>> print(sde.read_data(pd.DataFrame({"Plot": "A", "Day": [14, 21], "DV": [0.1, 0.3]}), id="Plot", time="Day"))
     """
-    for name, value, known in (("dialect", dialect, DIALECTS), ("covariates", covariates, CARRYING)):
+    ways = dict.fromkeys(RULES["a covariate between rows"])
+    for name, value, known in (("dialect", dialect, DIALECTS), ("covariates", covariates, ways)):
         if not (value is None or (isinstance(value, str) and value.lower() in known)):
             raise DataError(f"{name} must be one of {listed(map(repr, known))}, not {value!r}.")
     wanted = list(columns["dv"]) if pd.api.types.is_list_like(columns.get("dv")) else []

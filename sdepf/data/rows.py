@@ -45,9 +45,7 @@ class Rows:
                 f"{name} is {repr(cell) if cell else 'empty'}, {problem}"
             )
 
-    def numbers(
-        self, role: str, needed: Any = True, remedy: str = "Correct it, or leave the cell empty."
-    ) -> np.ndarray:
+    def numbers(self, role: str, needed: Any = True, remedy: str = "Correct it, or leave it empty.") -> np.ndarray:
         """NaN where a cell or the column is missing. Text is refused on the rows that are `needed`."""
         if role not in self.columns:
             return np.full(self.size, np.nan)
