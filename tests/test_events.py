@@ -77,6 +77,16 @@ def test_a_hazard_that_follows_a_diffusion():
     assert stats.kstest(np.cosh(drawn["TIME"]) ** -0.5, "uniform").pvalue > 0.001
 
 
+@pytest.mark.parametrize("seen", [0, 1])
+def test_a_kalman_filter_keeps_survival_under_one(seen):
+    """The cumulative hazard's variance is far over twice its mean, where a normal one gives a chance above 1."""
+    model = sde.Model(["W"], diffusion=lambda x, p, t: {"W": 1}, observe=lambda x, p, t: sde.Event(np.exp(3 * x.W)))
+    mean, variance = 4, 9 * 4**3 / 3  # linearised
+    gamma = stats.gamma(mean**2 / variance, scale=variance / mean)
+    found = sde.Likelihood(model, table(TIME=[4.0], DV=seen), sde.inner.Kalman(0.01, "rk4")).marginal()
+    assert found.value == pytest.approx(np.log(1 - integrate.quad(lambda h: np.exp(-h) * gamma.sf(h), 0, 50)[0]), 1e-3)
+
+
 def weibull(frailty=None, **options):
     return sde.Model(
         observe=lambda x, p, t: sde.Event(p.rate * p.shape * t ** (p.shape - 1), **options),

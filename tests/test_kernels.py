@@ -78,6 +78,26 @@ def test_error_functions_are_within_six_ulp_into_the_tail(name):
     assert np.isnan(function(np.array([np.nan])))
 
 
+def test_log_gamma_is_good_to_rounding_on_both_sides_of_zero():
+    rng = np.random.default_rng(1)
+    x = np.concatenate([rng.uniform(-30, 30, 50_000), np.exp(rng.uniform(-690, 700, 50_000)), np.arange(1.0, 100)])
+    function = elementwise(special.gammaln)
+    np.testing.assert_allclose(function(x), [math.lgamma(each) for each in x], rtol=4e-15, atol=4e-14)
+    np.testing.assert_array_equal(
+        function(np.array([0, -3, 1, 2, np.inf, np.nan])), [np.inf, np.inf, 0, 0, np.inf, np.nan]
+    )
+
+
+log_rising = njit(lambda a, n: special.log_rising(a, n))
+
+
+@given(st.floats(-20, 15), st.integers(0, 500))
+def test_a_rising_factorial_keeps_its_digits_for_any_base(log_base, n):
+    base = 10.0**log_base
+    wanted = math.fsum(math.log1p(k / base) for k in range(n))
+    assert log_rising(base, float(n)) == pytest.approx(wanted, rel=1e-13, abs=1e-14 * (n + 1))
+
+
 def test_power_follows_numpy_at_the_edges():
     x, y = (each.ravel() for each in np.meshgrid(EDGES[EDGES != 0], EDGES))
     x, y = np.append(x, np.zeros(len(EDGES))), np.append(y, EDGES)

@@ -1,11 +1,11 @@
-"""Sines and error functions without calls or branches, like those of `maths`. The series are Chebyshev fits."""
+"""Sines, error functions and log Γ without calls or branches, like those of `maths`. Most series are Chebyshev fits."""
 
 import math
 
 import numpy as np
 
 from .jit import bits64, from_bits64, inline, select
-from .maths import NAN, ROUNDER, exp
+from .maths import NAN, ROUNDER, exp, log, log1p
 
 U = np.uint64
 # π / 2 in parts of 26 bits, whose products with up to 2**27 quarter turns are exact. Beyond that, the error is
@@ -33,6 +33,8 @@ TAIL = (
     -5.616043011702367e-06, 2.853413737534132e-06, 1.5497201005415773e-07, -4.093831281457893e-07,
     2.9416153164572175e-08, 5.0906237375749856e-08, -4.728135762457846e-09, -4.453104331967311e-09,
 )  # fmt: skip
+# Stirling's series in 1 / x², which is good to rounding from x = 8 on.
+STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
 @inline
@@ -95,3 +97,31 @@ def erf(x: float) -> float:
 def erfc(x: float) -> float:
     tail = _tail(x)
     return select(x < 0.0, 2.0 - tail, tail)
+
+
+@inline
+def _beyond_stirling(x: float) -> float:
+    """log Γ(x) - (x - 1/2) log(x + 8) + x, by the series at x + 8 and eight steps down from there."""
+    r = 1 / (x + 8.0)
+    q = r * r
+    series = r * (STIRLING[0] + q * _six_terms(STIRLING[1:], q))
+    near = (x * r) * ((x + 1.0) * r) * (((x + 2.0) * r) * ((x + 3.0) * r))
+    far = (1.0 - 4.0 * r) * (1.0 - 3.0 * r) * ((1.0 - 2.0 * r) * (1.0 - r))
+    return series + (0.5 * math.log(2 * math.pi) - 8.0) - log(near * far)
+
+
+@inline
+def gammaln(x: float) -> float:
+    """log |Γ(x)|. Near its zeros the error is absolute, about 1e-14."""
+    y = select(x < 0.0, 1.0 - x, x)
+    value = (y - 0.5) * log(y + 8.0) - y + _beyond_stirling(y)
+    reflected = log(math.pi / abs(sin(math.pi * (x - np.rint(x))))) - value
+    value = select((x == 1.0) | (x == 2.0), 0.0, select(x < 0.0, reflected, value))
+    return select(abs(x) == math.inf, x, value)
+
+
+@inline
+def log_rising(a: float, n: float) -> float:
+    """log Γ(a + n) - log Γ(a) - n log a, without the cancellation that a large `a` would bring."""
+    leading = (a + n - 0.5) * log1p(n / (a + 8.0)) + n * (log1p(8.0 / a) - 1.0)
+    return select(a > 0.0, leading + (_beyond_stirling(a + n) - _beyond_stirling(a)), NAN)

@@ -8,6 +8,7 @@ import math
 
 from .jit import helper
 from .maths import INF, NAN
+from .special import log_rising
 
 MOST_TERMS = 100_000  # about the root of the largest count is needed
 PRECISION, TINY = 1e-15, 1e-300
@@ -22,15 +23,6 @@ def log_ndtr(z: float) -> float:
     q = 1 / (z * z)
     series = -q * (1 - 3 * q * (1 - 5 * q * (1 - 7 * q * (1 - 9 * q))))
     return -0.5 * (z * z + math.log(2 * math.pi)) - math.log(-z) + math.log1p(series)
-
-
-@helper
-def log_rising(a: float, n: float) -> float:
-    """log Γ(a + n) - log Γ(a) - n log a, without the cancellation that a large `a` would bring."""
-    if not a > 100:
-        return math.lgamma(a + n) - math.lgamma(a) - n * math.log(a) if a > 0 else NAN
-    b = a + n
-    return (b - 0.5) * math.log1p(n / a) - n + (1 / b - 1 / a) / 12 - (1 / (b * b * b) - 1 / (a * a * a)) / 360
 
 
 @helper

@@ -155,8 +155,13 @@ def _taylor_terms(model: Model, drift: Any) -> np.ndarray:
 
     The last step before a record omits the second term, which keeps that step nearly normal, so that a
     guided filter can aim it at a precise observation. One such step per gap leaves the order as it is.
+
+    A noise that is a root of the states gets none. They could not raise its order, and near 0, where its slopes are
+    unbounded, they throw paths away from a guide.
     """
     x, noise = symbols("state", len(model.states)), symbols("noise", len(model.diffusion))
+    if labels(nodes_of(flatten(model.diffusion), *PARTIAL), "state"):
+        return vector([ZERO] * len(x))
     trends, squares = [], np.zeros(len(x), object)
     for k, column in enumerate(model.diffusion):
         slope = jacobian(column, x)
@@ -165,7 +170,7 @@ def _taylor_terms(model: Model, drift: Any) -> np.ndarray:
             squares = squares + safe(slope @ other) * (noise[j] * noise[k] - int(j == k))
             for i in np.flatnonzero([any(each is not ZERO for each in row) for row in slope]):
                 trend[i] += 0.5 * (other @ jacobian(list(slope[i]), x) @ other)
-        # Near the 0 of a square root the trend is unbounded; it may at most double or cancel the noise.
+        # Where the noise vanishes the trend need not; it may at most double or cancel the noise.
         changes = zip(safe(trend) * (0.5 * STEP), column, strict=True)
         trends.append([ZERO if by is ZERO else by * _limit(by, g) for by, g in changes])
     return _shocks(model, trends) + squares * ((1 - LAST) * (0.5 * STEP))

@@ -46,12 +46,12 @@ CODE = {
     "where": "select({} != 0.0, {}, {})",
     **{op: f"maths.{op}({{}})" for op in ("exp", "expm1", "log", "log1p", "tanh")},
     **{op: f"maths.{op}({{}}, {{}})" for op in ("power", "maximum", "minimum")},
-    **{op: f"special.{op}({{}})" for op in ("sin", "cos", "erf", "erfc")},
+    **{op: f"special.{op}({{}})" for op in ("sin", "cos", "erf", "erfc", "gammaln")},
+    "log_rising": "special.log_rising({}, {})",
     "sqrt": "math.sqrt({})",
-    "gammaln": "math.lgamma({})",
     "log_ndtr": "tails.log_ndtr({})",
     "log_betainc": "tails.log_betainc({}, {}, {})",
-    **{op: f"tails.{op}({{}}, {{}})" for op in ("log_rising", "log_stdtr", "log_gammainc", "log_gammaincc")},
+    **{op: f"tails.{op}({{}}, {{}})" for op in ("log_stdtr", "log_gammainc", "log_gammaincc")},
     **{f"arc{op}": f"math.a{op}({{}})" for op in ("sin", "tan", "sinh")},
 }
 

@@ -10,6 +10,7 @@ from ..model.distributions import LOG_ROOT_TWO_PI, certain
 from ..model.expression import ZERO, Expr, call, greatest, where
 
 NEWTON_STEPS = 8  # a fixed number keeps the result smooth in the parameters
+LEAST_HAZARD = 1e-12  # cumulative
 SIDE_NODES, EVEN_WITHIN, REACH = 12, 3.0, 6.0  # to each side; in SDs of the updated belief; in those of the old one
 
 
@@ -28,6 +29,8 @@ def update(output: Distribution, y: Expr, variance: Expr) -> Update:
         return _normal(output, y, variance)
     if variance is ZERO:
         return Update(output.log_density(y), ZERO, ZERO)
+    if output.is_survival:
+        return _survived(output, y, variance)
     if isinstance(output, Censored) and isinstance(output.whole, Gaussian):
         seen = output.widened(variance)
         first, second = map(finite_or_zero, seen.slopes(y))
@@ -67,6 +70,14 @@ def _normal(output: Gaussian, y: Expr, variance: Expr) -> Update:
         log_density = where(total > 0, log_density, certain(value, output.location))
     precision = where(total > 0, 1 / total, 0)
     return Update(where(output.sd < 0, math.nan, log_density), precision * residual, precision)
+
+
+def _survived(output: Distribution, y: Expr, variance: Expr) -> Update:
+    """For a gamma belief with these moments. A normal one admits negative hazards, and so chances far above 1."""
+    mean = call("maximum", output.location, LEAST_HAZARD)
+    dispersion, total = call("maximum", variance / mean, LEAST_HAZARD), mean + variance
+    log_survival = -mean * call("log1p", dispersion) / dispersion
+    return Update(output.at(ZERO).log_density(y) + log_survival, -mean / total, (mean + total) / total / total)
 
 
 def _at_the_mode(output: Distribution, y: Expr, variance: Expr) -> Update:

@@ -55,8 +55,10 @@ class Coordinates:
 
         Merely shortening it would follow whichever direction is flattest, often into another basin.
         """
-        whitened, penalty = np.linalg.solve(root, step), root[self.bounded].T @ root[self.bounded]
+        penalty, axes = np.linalg.eigh(root[self.bounded].T @ root[self.bounded])
+        along = axes.T @ np.linalg.solve(root, step)
         damping = 0.1
         while abs(step[self.bounded]).max(initial=0) > LONGEST_LINK_STEP:
-            step, damping = (root @ np.linalg.solve(np.eye(len(step)) + damping * penalty, whitened), 1.5 * damping)
+            step = root @ axes @ (along / (1 + damping * abs(penalty)))
+            damping *= 1.5
         return step

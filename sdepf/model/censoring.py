@@ -23,6 +23,7 @@ class Censored(Distribution):
         self.whole, self.side, self.bounded = whole, side, bounded
         super().__init__(whole.location, *whole.requirements)
         self.stride, self.can_be_drawn = whole.stride, whole.can_be_drawn
+        self.is_survival = whole.is_survival and side == ABOVE and not bounded
 
     def at(self, location: Expr) -> Self:
         return type(self)(self.whole.at(location), self.side, self.bounded)

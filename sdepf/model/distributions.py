@@ -33,6 +33,8 @@ class Distribution(ABC):
     discrete: bool = False
     #: The longest move of the location that a quadratic can be trusted for.
     stride: float = math.inf
+    #: Whether the location is a cumulative hazard H, and the density is proportional to exp(-H).
+    is_survival: bool = False
     #: Whether a guide should heed it, and whether it has a `quantile`.
     steers: ClassVar[bool] = True
     can_be_drawn = True

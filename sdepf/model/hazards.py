@@ -29,6 +29,8 @@ class Event(Distribution):
     """
 
     # As a variable, it is the time of the next event. Its location is the state in which the hazard adds up.
+    is_survival = True
+
     def __init__(self, hazard: Any, *, repeats: bool = False) -> None:
         self.hazard, self.repeats = expression(hazard), bool(repeats)
         super().__init__(ZERO, not_negative("hazard", self.hazard))
