@@ -167,8 +167,10 @@ def _drifted(at: Placement, drift: np.ndarray) -> Placement:
 
 def _least_varying(weights: np.ndarray, scores: np.ndarray, terms: list[np.ndarray]) -> np.ndarray:
     """(term, unit, 1, direction): the multiples of the `terms` to add to `scores` (unit, node, direction)."""
-    values = np.stack([scores, *terms], axis=1).transpose(0, 3, 1, 2)
-    values = (values - values @ weights[:, None, :, None]) * weights[:, None, None]
-    products = values @ values.swapaxes(2, 3)
-    gram = products[..., 1:, 1:] * (1 + RIDGE * np.eye(len(terms))) + 1e-200 * np.eye(len(terms))
-    return -np.linalg.solve(gram, products[..., 1:, :1]).transpose(2, 0, 3, 1)
+    products = np.empty((len(scores), scores.shape[2], len(terms), 1 + len(terms)))
+    for unit, own in enumerate(weights):  # one at a time, which stays in the processor's cache
+        values = np.stack([each[unit] for each in (scores, *terms)])
+        values = (values - (own @ values)[:, None]) * own[:, None]
+        products[unit] = np.einsum("and,bnd->dab", values[1:], values)
+    gram = products[..., 1:] * (1 + RIDGE * np.eye(len(terms))) + 1e-200 * np.eye(len(terms))
+    return -np.linalg.solve(gram, products[..., :1]).transpose(2, 0, 3, 1)

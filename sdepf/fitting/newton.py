@@ -81,7 +81,7 @@ class Newton:
         if is_top and not self._look_for_a_ridge(local):
             return False
         if (is_top or arrived) and not local.flat.any():
-            search.move(coordinates.moved(search.theta, local.step))
+            search.move(coordinates.moved(search.theta, coordinates.within_reach(local.step, local.root)))
         if is_top:
             search.precision = local.precision(coordinates.slopes(search.theta))
             search.problem = None if self._objective.is_rough else _verdict(search, local)
