@@ -19,6 +19,7 @@ from ..likelihood import Likelihood
 from ..model import Model
 from ..model.censoring import UNSEEN
 from ..model.expression import Expr, evaluate
+from ..model.forms import without_error
 from ..simulation.draws import substeps_to_simulate
 from ..streams import named_keys, settle_seed, spawn, uniforms
 from ..tuning import Goal
@@ -86,7 +87,7 @@ def likelihood_on(lik: Likelihood | Model, data: Data, theta: Values) -> tuple[L
 
     whole = likelihood(model)
     values = checked_theta(whole, theta)
-    if (exact := model.without_error(values)) is not model:
+    if (exact := without_error(model, values)) is not model:
         whole = likelihood(exact)
     return whole, values
 

@@ -9,6 +9,7 @@ from ..codegen.schemes import RK4
 from ..estimator import COARSENINGS, Setting, StepBias, regrouped, under
 from ..inner import InnerMethod, Kalman
 from ..logspace import root_sum_squares
+from ..model.forms import cut_at_switches
 from ..outer import Sobol
 from ..tuning import Goal, Request, few_nodes, tune
 from .trial import AT_MODES, MOST_FILTER_TRIALS, Finding, PlanOnTrial, size_of
@@ -83,7 +84,7 @@ def check_step(trial: PlanOnTrial) -> Finding:
 def _stepped_over(trial: PlanOnTrial, inners: dict[int, InnerMethod]) -> np.ndarray:
     """By subject: how far the pilot's limit on these equal steps lies from its limit on steps that follow the model."""
     level, theta, limits = trial.level, trial.plan.theta, []
-    if not level.study.model.cut().is_cut or all(inner.stepping.is_cut for inner in inners.values()):
+    if not cut_at_switches(level.study.model).is_cut or all(inner.stepping.is_cut for inner in inners.values()):
         return np.zeros(len(inners))
     request = Request(
         level, dict.fromkeys(inners, Kalman()), dict.fromkeys(inners), trial.plan.tolerance, MOST_FILTER_TRIALS

@@ -10,6 +10,7 @@ from ..codegen import moment_equations
 from ..codegen.moments import innovation_equations
 from ..codegen.schemes import EXACT
 from ..model import Model
+from ..model.forms import has_linear_dynamics
 from ..study import Study
 from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs, Slopes
 from .schedules import run_without_noise, trace_paths
@@ -46,12 +47,12 @@ class Kalman(InnerMethod):
         return self.is_exact_in_time
 
     def refuses(self, model: Model) -> str | None:
-        if self.is_exact_in_time and not model.has_linear_dynamics:
+        if self.is_exact_in_time and not has_linear_dynamics(model):
             return 'scheme="exact" needs a linear drift and additive noise, with t only in switches. Leave it out.'
         return super().refuses(model)
 
     def for_model(self, model: Model) -> "Kalman":
-        return Kalman(scheme=EXACT.name) if self.dt is None and model.has_linear_dynamics else self
+        return Kalman(scheme=EXACT.name) if self.dt is None and has_linear_dynamics(model) else self
 
     def approximation(self, model: Model) -> str | None:
         return None if model.is_normal_given_effects else "linearising the model" + " and its jumps" * bool(model.jumps)

@@ -13,6 +13,7 @@ from sdepf_kernels.timetable import timetable
 from ..codegen.starts import settling
 from ..codegen.steady import Steady, steady_equations
 from ..model.expression import labels
+from ..model.forms import has_linear_dynamics
 from ..study import Study
 from .paths import anchor_runs
 from .stepping import Stepping
@@ -109,7 +110,7 @@ def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, thr
     agrees = abs(quick.mean - typical.mean) <= AGREEING * abs(typical.mean).max(axis=1, keepdims=True)
     misled = doses[~agrees.all(axis=1)]
 
-    run_in, is_normal = np.zeros(len(study.gaps), np.int64), stepping.linear_updates or model.has_linear_dynamics
+    run_in, is_normal = np.zeros(len(study.gaps), np.int64), stepping.linear_updates or has_linear_dynamics(model)
     if model.is_stochastic and not is_normal:
         np.maximum.at(run_in, doses, _intervals_to_forget(typical, random).clip(1, MOST_INTERVALS).astype(int))
     periods = int(study.records[np.flatnonzero(study.records[:, INTERVAL]) - 1, VALUE].max())

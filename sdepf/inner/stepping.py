@@ -12,6 +12,7 @@ from ..codegen.doubling import DOUBLINGS
 from ..codegen.jumps import orders_with_jumps
 from ..errors import is_number, whole_number
 from ..model import Model
+from ..model.forms import cut_at_switches
 from ..study import MAX_STEPS, Study
 from .mesh import Mesh, Meshing, meshing
 from .pieces import NO_CUTS, schedule_for
@@ -39,7 +40,7 @@ class Stepping(NamedTuple):
         return study.program(write, self.scheme, self.is_cut, steady_states)
 
     def error_orders(self, model: Model) -> tuple[int, int]:
-        model = model.cut() if self.is_cut else model
+        model = cut_at_switches(model) if self.is_cut else model
         return orders_with_jumps(model, self.scheme) if model.jumps else self.scheme.error_orders(model)
 
     def meshing(self, study: Study) -> Meshing:

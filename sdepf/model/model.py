@@ -1,41 +1,31 @@
 """A mixed-effects SDE, written as plain Python functions."""
 
 import copy
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..errors import ModelError, is_number, suggest
-from .censoring import UNSEEN, Censored, Variant
+from .censoring import UNSEEN, Censored
 from .derivatives import is_linear
-from .distributions import Distribution, Exact, Gaussian, LogNormal, Normal, Requirement
-from .dosing import LatestDose, Route, last_dose, since_dose, since_dose_of_a_series
-from .expression import TIME, ZERO, Expr, call, evaluate, labels, nodes_of, substitute, where
+from .distributions import Distribution, Exact, Gaussian, Normal, Requirement
+from .dosing import Route, last_dose, since_dose
+from .expression import ZERO, Expr, call, evaluate, labels, nodes_of, substitute, where
 from .hazards import Event
 from .jumps import Channel, Counted, as_diffusion, rate_requirements
 from .parameters import POSITIVE, REAL
 from .population import Population
 from .reading import Reader, names
-from .switches import branches_in_time, jumps_with_states
 from .tracing import Tracer, flatten, mapped
 
 MAX_STATES = 100
-NEARLY_EXACT = 1e-4  # a relative error of measurement
 
 
 class Occasion(NamedTuple):
     """As a covariate: how many other values of the column the subject had met when it first met this row's."""
 
     column: str
-
-
-class Line(NamedTuple):
-    """As a covariate: the coefficient of this `power` of the time in the column's line to the next row."""
-
-    column: str
-    power: int
 
 
 class Model:
@@ -142,9 +132,9 @@ class Model:
         self.covariate_lines = tracer.covariates
         #: What a record must supply: a column's name, (name, text) for whether it holds that text, or an `Occasion`.
         self.covariates = self._covariates()
-        #: How many of the `doses`, from the first, can act between records: see `extended`.
+        #: How many of the `doses`, from the first, can act between records: see `forms.extended`.
         self.inputs = 0
-        #: Whether its steps end on its switches in time, and if so the `margins` that find them: see `cut`.
+        #: Whether its steps end on its switches in time, and if so the `margins` that find them: see `forms`.
         self.is_cut, self.margins = False, list[Expr]()
         #: How many steady states a subject's parameters bring with them: see `codegen.starts`.
         self.steady_states = 0
@@ -220,40 +210,6 @@ class Model:
     def _covariates(self) -> list[Any]:
         return labels(self._expressions(), "covariate") + [Occasion(column) for column in self.population.occasions]
 
-    def extended(
-        self,
-        variants: Sequence[Variant],
-        inputs: Sequence[Any],
-        occasions: Mapping[str, int],
-        linear: Sequence[str],
-        steady: bool,
-    ) -> "Model":
-        """The model as a data set needs it. Only what the data use is compiled.
-
-        Each of the `variants` becomes a further output, the CMTs in `inputs` come first, and the `linear` covariates
-        change between records. `steady` says whether there are steady states.
-        """
-        return _extended(self, tuple(variants), tuple(inputs), tuple(occasions.items()), tuple(linear), steady)
-
-    def without_error(self, theta: np.ndarray) -> "Model":
-        """With a stand-in that particles can weigh for each normal output whose SD is 0 at θ."""
-        off = {Expr("parameter", label=j): ZERO for j in self.measurement_scales() if not theta[j]}
-        exact = {
-            label: _observed_exactly(each)
-            for label, each in self.outputs.items()
-            if off and isinstance(each, Gaussian) and substitute([each.sd], off)[0] is ZERO
-        }
-        model = copy.copy(self) if exact else self
-        model.outputs = self.outputs | exact
-        return model
-
-    def cut(self) -> "Model":
-        """The model for steps that end on its switches in time, so that each step keeps to one branch."""
-        return _cut(self)
-
-    def started_at(self, steady_states: int) -> "Model":
-        return _started_at(self, steady_states) if steady_states else self
-
     @property
     def dynamics(self) -> list[Expr]:
         return self.drift + flatten(self.diffusion)
@@ -312,12 +268,6 @@ class Model:
         return self.is_linear_gaussian or not self.is_stochastic
 
     @property
-    def has_linear_dynamics(self) -> bool:
-        """Whether the drift is linear and the noise additive, with coefficients that change only by switching."""
-        is_additive = not labels(flatten(self.diffusion), "state")
-        return is_additive and not labels(self.cut().dynamics, "time") and is_linear(*self.drift)
-
-    @property
     def observes_exactly(self) -> bool:
         return any(isinstance(each, Exact) for each in self.outputs.values())
 
@@ -369,44 +319,3 @@ class Model:
     def unused_parameters(self) -> list[str]:
         used = labels(self._expressions(), "parameter")
         return [name for j, name in enumerate(self.population.declared) if j not in used]
-
-
-def _observed_exactly(output: Gaussian) -> Distribution:
-    location = output.location
-    if isinstance(output, LogNormal):
-        is_of_linear = location.op == "log" and is_linear(*location.args)
-        return Exact(*location.args) if is_of_linear else LogNormal(location, NEARLY_EXACT)
-    return Exact(location) if is_linear(location) else Normal(location, NEARLY_EXACT * abs(location))
-
-
-@functools.lru_cache(maxsize=16)  # so that what is written for the result can be remembered too
-def _extended(given: Model, variants: tuple, inputs: tuple, occasions: tuple, linear: tuple, steady: bool) -> Model:
-    model, outputs = copy.copy(given), list(given.outputs.values())
-    model.outputs = given.outputs | {each: each.of(outputs[each.output]) for each in variants}
-    model.doses, model.inputs = {cmt: given.doses[cmt] for cmt in inputs} | given.doses, len(inputs)
-    model.population = given.population.with_occasions(dict(occasions))
-    if linear:
-        lines = {name: [Expr("covariate", label=Line(name, power)) for power in (0, 1)] for name in linear}
-        in_time = {Expr("covariate", label=name): level + slope * TIME for name, (level, slope) in lines.items()}
-        model = model.rewritten(lambda roots: substitute(roots, in_time))
-    if steady and LatestDose("time") in labels(given.dynamics, "covariate"):
-        model = model.rewritten(lambda roots: substitute(roots, {since_dose(): since_dose_of_a_series()}))
-    further = [*(Line(name, power) for name in linear for power in (0, 1)), *labels(model.dynamics, "covariate")]
-    model.covariates = list(dict.fromkeys(given.covariates + further))
-    return model
-
-
-@functools.lru_cache(maxsize=16)
-def _cut(given: Model) -> Model:
-    if given.is_cut or not (labels(given.dynamics, "time") or (jumps_with_states(given.drift) and not given.diffusion)):
-        return given
-    model = given.rewritten(lambda roots: branches_in_time(roots).roots)
-    model.is_cut, model.margins = True, branches_in_time(given.dynamics).margins
-    return model
-
-
-@functools.lru_cache(maxsize=16)
-def _started_at(given: Model, steady_states: int) -> Model:
-    model = copy.copy(given)
-    model.steady_states = steady_states
-    return model

@@ -16,7 +16,8 @@ from ..errors import DataError, ModelError, suggest
 from ..model import Model
 from ..model.dosing import LatestDose
 from ..model.expression import Expr, evaluate
-from ..model.model import Line, Occasion
+from ..model.forms import Line
+from ..model.model import Occasion
 from .covariates import completed, filled_in, line_onward
 
 _FIELDS = ("time", "value", "target", "limit", "rate", "duration", "interval")

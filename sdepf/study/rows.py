@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..errors import DataError, listed
-from ..model import MarkovModel, Model
+from ..model import MarkovModel, Model, forms
 from ..model.censoring import ABOVE, Variant
 from ..model.expression import labels
-from ..model.model import Line
+from ..model.forms import Line
 from .added import Risk, risks_of, sampled, to_score, to_simulate
 from .ambiguity import refuse_ambiguity
 from .beginnings import beginnings
@@ -34,7 +34,8 @@ def bound_rows(
         observed[observed] = scorable(binding, table[observed], target[observed])
     target[observed], variants = with_variants(binding, table[observed], target[observed], scored)
     inputs = inputs_among(model, table[dosed], routes)
-    extended = model.extended(variants, inputs, occasions, _varying_linearly(binding), bool(table["SS"].any()))
+    needs = map(tuple, (variants, inputs, occasions.items(), _varying_linearly(binding)))
+    extended = forms.extended(model, *needs, bool(table["SS"].any()))
     target[dosed] = np.array([list(extended.doses).index(cmt) for cmt in model.doses], int)[routes]
 
     # A constant infusion has no interval of its own; any length will do to cut it by.

@@ -18,6 +18,7 @@ from ..data import Data
 from ..errors import DataError, ModelError, suggest
 from ..model import Model
 from ..model.expression import Expr, labels, nodes_of
+from ..model.forms import cut_at_switches, started_at
 from ..model.operations import JUMPS, KINKS
 from ..model.population import Values
 from ..model.tracing import flatten
@@ -76,9 +77,9 @@ class Study(Timeline):
             is_series
         ]
         inputs = list(self.model.doses.values())[: self.model.inputs]
-        self.movers = np.array(moving_parameters(self.model.cut()), np.int64)
+        self.movers = np.array(moving_parameters(cut_at_switches(self.model)), np.int64)
         #: The parameters whose effects kink the integrand: by moving an event past a record, or a pulse past a cut.
-        self.kinked = _moved_by_effects(self.model, flatten(inputs) + time_terms(self.model.cut()))
+        self.kinked = _moved_by_effects(self.model, flatten(inputs) + time_terms(cut_at_switches(self.model)))
         if scored:
             check_trials(self)
         check_gaps(self)
@@ -176,7 +177,7 @@ class Study(Timeline):
     ) -> Program:
         """The compiled form of ``write(model, scheme)``. For the rest, see `Model.cut` and `Model.steady_states`."""
         if (key := (write, scheme, cut, steady_states)) not in self._programs:
-            model = (self.model.cut() if cut else self.model).started_at(steady_states)
+            model = started_at(cut_at_switches(self.model) if cut else self.model, steady_states)
             self._programs[key] = _written(write, model, scheme, self.dosed)
         return self._programs[key].load()
 

@@ -11,6 +11,7 @@ from ..estimator import SubjectLevel, estimator_for
 from ..inner import Bootstrap, Forward, InnerMethod, Kalman, OwnMethod
 from ..inner.own import Adapted
 from ..model import Gaussian, MarkovModel, Model
+from ..model.forms import has_linear_dynamics
 from ..outer.rules import Rule, checked_rule
 from ..study import Study
 
@@ -57,7 +58,7 @@ def exact_method(model: Model) -> InnerMethod | None:
     """One that leaves nothing to choose and has no error, if the model has one."""
     if isinstance(model, MarkovModel):
         return Forward()
-    solvable = model.is_normal_given_effects and model.has_linear_dynamics
+    solvable = model.is_normal_given_effects and has_linear_dynamics(model)
     solvable &= model.is_stochastic or len(model.states) <= MOST_EXACT_STATES
     return Kalman(scheme=EXACT.name) if solvable else None
 
