@@ -1,4 +1,4 @@
-"""Weekly reported cases in eight towns: an epidemic in whole people, whose transmission varies by town."""
+"""Weekly reported cases in sixteen towns: an epidemic in whole people, whose transmission varies by town."""
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ model = sde.Model(
     parameters={"beta": sde.positive(1.6), "gamma": 0.8, "reported": sde.fraction(0.5)},
     effects={"beta": sde.Effect(0.2)},
 )
-towns = pd.DataFrame({"ID": list("ABCDEFGH"), "N": [300, 400, 500, 600, 800, 1000, 1200, 1500]})
+towns = pd.DataFrame({"ID": list("ABCDEFGHIJKLMNOP"), "N": np.arange(300, 1100, 50)})
 design = towns.merge(pd.DataFrame({"TIME": np.arange(1, 11), "DV": np.nan}), how="cross")
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize
 
 import sdepf as sde
+from sdepf.fitting import secants
 from sdepf.inner import Bootstrap, Kalman
 from sdepf.outer import AdaptiveGaussHermite, Sobol
 from sdepf.tuning import Goal
@@ -182,3 +183,19 @@ def test_a_seed_gives_the_same_fit_on_any_threads(capsys):
 def test_a_fit_that_cannot_start(changes, options, message):
     with pytest.raises(sde.ModelError, match=message):
         sde.fit(sde.Likelihood(models.ou(**changes), models.table([1, 2], [0.5, 1])), **options)
+
+
+def test_a_level_top_gets_the_curvature_of_its_shoulders():
+    """Near ka = ke the two rates can be swapped, so the likelihood is quartic across that line, with no curvature."""
+    along, across = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
+
+    def slope(x):
+        return -(x @ along) * along - 0.01 * (x @ across) ** 3 * across, np.full((1, 2), 1e-3)
+
+    information, noise = np.outer(along, along), np.full((1, 1, 1), 0.01) * np.eye(2)
+    [axis] = secants.unclear_axes(information, noise)
+    mended, _ = secants.with_secants(information, noise, [secants.secant_along(axis, slope)])
+    assert along @ mended @ along == pytest.approx(1)
+    fall_at_one_se = 0.01 / 4 / (across @ mended @ across) ** 2
+    assert 0.125 < fall_at_one_se < 1
+    assert secants.secant_along(across, lambda x: (-(x @ along) * along, np.zeros((1, 2)))) is None
