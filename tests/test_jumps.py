@@ -23,7 +23,7 @@ def poisson_counts(z, mean):
     return np.array([counts.poisson(each, mean) for each in z])
 
 
-@pytest.mark.parametrize("mean", [0, 1e-3, 0.7, 4, 6, 8, 10, 12, 15, 40, 1e3, 1e7])
+@pytest.mark.parametrize("mean", [0, 1e-3, 0.7, 4, 6, 8, 10, 12, 15, 40, 99, 1e3, 1e7])
 def test_poisson_counts_are_the_quantiles(mean):
     u = (np.arange(40_000) + 0.5) / 40_000
     off = poisson_counts(ndtri(u), float(mean)) - stats.poisson.ppf(u, mean)

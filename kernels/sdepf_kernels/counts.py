@@ -6,39 +6,59 @@ import numpy as np
 
 from .jit import helper, inline, select
 from .maths import NAN, exp, maximum
-from .special import erfc
 from .tails import log_gammainc, log_gammaincc, log_ndtr
 
 SEARCHED = 12  # counts under this are exact
+NEVER_SMALL = 100.0  # a mean at which no count is among them. Far beyond it, the search overflows.
 LEAST_LOG = -700.0  # of a probability that a search can start from
 MOST_ROUNDS = 60
+# exp(z² / 2) Φ(-z) / t in t = 4 / (4 + z), for z from 0 to 10: a Chebyshev fit.
+NORMAL_TAIL = (
+    0.09977752699338319, 0.09898639803517144, 0.09925859324652747, 0.056271924231729525, 0.12807034315212978,
+    -0.058219361232788355, 0.10754169035036487, -0.00380579688094418, -0.04058798744624893, 0.012706671640872505,
+)  # fmt: skip
 
 
 @inline
-def _four_more(found: float, left: float, term: float, mean: float, k: float) -> tuple[float, float, float]:
-    """`left` is the uniform draw less the chance of a count under `k`, and `term` the chance of k."""
-    second = term * (mean * (1 / (k + 1)))
-    third = second * (mean * (1 / (k + 2)))
-    fourth = third * (mean * (1 / (k + 3)))
-    a = left - term
-    b = a - second
-    c = b - third
-    d = c - fourth
-    passed = (select(a > 0, 1.0, 0.0) + select(b > 0, 1.0, 0.0)) + (select(c > 0, 1.0, 0.0) + select(d > 0, 1.0, 0.0))
-    return found + passed, d, fourth * (mean * (1 / (k + 4)))
+def _chance_below(z: float) -> float:
+    """Φ(z), with either tail good to 5e-9 of itself: finer than the noise, and cheaper than `special.erfc`."""
+    t, c = 4.0 / (4.0 + abs(z)), NORMAL_TAIL
+    q = t * t
+    high = (c[4] + t * c[5]) + q * (c[6] + t * c[7]) + (q * q) * (c[8] + t * c[9])
+    tail = t * ((c[0] + t * c[1]) + q * (c[2] + t * c[3]) + (q * q) * high) * exp(-0.5 * z * z)
+    return select(z < 0.0, tail, 1.0 - tail)
+
+
+@inline
+def _passed_of_four(goal: float, total: float, term: float, mean: float, k: float) -> tuple[float, float, float]:
+    """How many of the next four partial sums of exp(mean) are under the `goal`; then the last sum, and the next term.
+
+    `total` is the sum before the k-th `term`.
+    """
+    square = mean * mean
+    a = total + term
+    b = a + (term * mean) * (1 / (k + 1))
+    c = b + (term * square) * (1 / ((k + 1) * (k + 2)))
+    d = c + (term * (square * mean)) * (1 / ((k + 1) * (k + 2) * (k + 3)))
+    early = select(a < goal, 1.0, 0.0) + select(b < goal, 1.0, 0.0)
+    late = select(c < goal, 1.0, 0.0) + select(d < goal, 1.0, 0.0)
+    return early + late, d, term * (square * square * (1 / ((k + 1) * (k + 2) * (k + 3) * (k + 4))))
 
 
 @inline
 def poisson(z: float, mean: float) -> float:
     """Without branches. Larger counts come from the Cornish-Fisher series, which is off in under 1 draw in 2,000."""
-    found, left, term = _four_more(0.0, 0.5 * erfc(z * -math.sqrt(0.5)), exp(-mean), mean, 0.0)
-    found, left, term = _four_more(found, left, term, mean, 4.0)
-    found, left, term = _four_more(found, left, term, mean, 8.0)
+    goal = _chance_below(z) * exp(mean)
+    first, total, term = _passed_of_four(goal, 0.0, 1.0, mean, 0.0)
+    second, total, term = _passed_of_four(goal, total, term, mean, 4.0)
+    found = first + second + _passed_of_four(goal, total, term, mean, 8.0)[0]
     root, q = math.sqrt(maximum(mean, 1.0)), z * z
     inverse = 1 / root
     small = inverse * (z * (-1 / 36 - q * (1 / 72)) + inverse * (-8 / 405 + q * (7 / 810 + q * (1 / 270))))
     large = np.floor(mean + root * z + (1 / 3 + q * (1 / 6)) + small)
-    return select(mean >= 0, select(found < SEARCHED, found, maximum(large, float(SEARCHED))), NAN)
+    return select(
+        mean >= 0, select((found < SEARCHED) & (mean < NEVER_SMALL), found, maximum(large, float(SEARCHED))), NAN
+    )
 
 
 @helper
