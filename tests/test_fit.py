@@ -199,3 +199,11 @@ def test_a_level_top_gets_the_curvature_of_its_shoulders():
     fall_at_one_se = 0.01 / 4 / (across @ mended @ across) ** 2
     assert 0.125 < fall_at_one_se < 1
     assert secants.secant_along(across, lambda x: (-(x @ along) * along, np.zeros((1, 2)))) is None
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_long_step_does_not_leap_over_a_pole(seed):
+    """The drift divides by the asymptote, a real number that a whole Newton step would take past 0."""
+    start = models.exact("orange_sde", "estimates") * [3, 1 / 3, 1 / 3, 1 / 3]
+    assert_matches(sde.fit(sde.Likelihood(*models.case("orange_sde")), start, seed=seed), "orange_sde")

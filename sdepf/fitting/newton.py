@@ -18,6 +18,7 @@ from .search import Search
 MOST_STEPS, MOST_STEPS_OF_PARTICLES = 150, 10  # and two for each parameter
 MOST_FAILURES = 3  # of a line search after a survey
 TOLERANCE, PILOT_TOLERANCE = 1e-3, 0.05  # the last step without noise, in standard errors
+SHARE_OWED, LONG_GAIN = 0.25, 20  # of the gain in log-likelihood that a step foretells beyond so much
 STALLED, STALLING = 0.1, 6  # the gain in a pilot over so many steps
 
 
@@ -126,11 +127,15 @@ class Newton:
         return local.length < PILOT_TOLERANCE or has_stalled
 
     def _line_search(self, local: Quadratic) -> bool:
-        """Shorten the step until the likelihood does not clearly fall, and take it."""
+        """Shorten the step until the likelihood does not clearly fall, and take it.
+
+        A long one must also gain some of what was foretold, or it may have leapt over a pole into another basin.
+        """
         search, coordinates = self._search, self._search.coordinates
         for shift in coordinates.within_reach(local.step, local.root) / 3 ** np.arange(7)[:, None]:
             theta = coordinates.moved(search.theta, shift)
-            if self._objective.is_as_high(theta, local.value, local.error):
+            owed = SHARE_OWED * max(local.gain(shift) - LONG_GAIN, 0)
+            if self._objective.is_as_high(theta, local.value + owed, local.error):
                 search.move(theta)
                 self._learn_from(shift, local)
                 return True

@@ -52,6 +52,6 @@ def measure_coverage(guided: InnerMethod, study: Study, nodes: Nodes, threads: i
 
     moved = observed & ((study.gaps[records] > 0) | (not study.takes_steps))
     unguided = np.sort(np.where(reports.choice >= GUIDED_CHOICES, drawn[..., :states].sum(axis=-1), np.nan), axis=1)
-    distinct = np.isfinite(unguided[:, 0]) + (np.diff(unguided, axis=1) > 0).sum(axis=1)
+    distinct = np.isfinite(unguided[:, 0]) + (unguided[:, 1:] > unguided[:, :-1]).sum(axis=1)
     explorers = (distinct * moved).sum(axis=1) / np.maximum(moved.sum(axis=1), 1)
     return Coverage(runs.log_lik[:, 0], log_rarity, explorers, runs.cost + alone.cost)
