@@ -39,8 +39,8 @@ class Forward(InnerMethod):
     ) -> Runs:
         return run_without_noise(study, forward_equations, self.stepping, nodes, threads, coarsenings)
 
-    def has_slopes(self, study: Study) -> bool:
-        return can_tape(study, self.stepping)
+    def has_slopes(self, study: Study, subjects: list[int]) -> bool:
+        return can_tape(study, self.stepping, subjects)
 
     def slopes(self, study: Study, nodes: Nodes, threads: int) -> Slopes:
         return slopes_without_noise(study, forward_equations, self.stepping, nodes, threads)

@@ -72,8 +72,8 @@ class Kalman(InnerMethod):
     def innovations(self, study: Study, nodes: Nodes, threads: int) -> np.ndarray:
         return trace_paths(study, innovation_equations, self.stepping, nodes, threads)[..., -3:-1]
 
-    def has_slopes(self, study: Study) -> bool:
-        return can_tape(study, self.stepping)
+    def has_slopes(self, study: Study, subjects: list[int]) -> bool:
+        return can_tape(study, self.stepping, subjects)
 
     def slopes(self, study: Study, nodes: Nodes, threads: int) -> Slopes:
         return slopes_without_noise(study, moment_equations, self.stepping, nodes, threads)

@@ -193,8 +193,8 @@ class InnerMethod(ABC):
         """
         raise NotImplementedError
 
-    def has_slopes(self, study: Study) -> bool:
-        """Whether it offers `slopes`."""
+    def has_slopes(self, study: Study, subjects: list[int]) -> bool:
+        """Whether it offers `slopes` for these."""
         return False
 
     def slopes(self, study: Study, nodes: Nodes, threads: int) -> Slopes:

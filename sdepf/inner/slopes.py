@@ -20,10 +20,11 @@ DIFFERENCE = 1e-6  # relative
 MOST_TAPE = 2**28  # bytes for one subject
 
 
-def can_tape(study: Study, stepping: Stepping) -> bool:
+def can_tape(study: Study, stepping: Stepping, subjects: list[int]) -> bool:
     """A steady state is found by a solver, which is not taped."""
-    rows = (len(study.model.states) + 2) ** 2
-    size = study.per_subject(stepping.steps(study) + 1).max() * rows * GUIDE_LANES * 8
+    carries_matrices = study.model.is_stochastic or stepping.scheme.is_exact
+    rows = (len(study.model.states) + 2) ** (1 + carries_matrices)
+    size = study.per_subject(stepping.steps(study) + 1)[subjects].max() * rows * GUIDE_LANES * 8
     return not study.has_steady_states and bool(size < MOST_TAPE)
 
 
