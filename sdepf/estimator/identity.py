@@ -23,6 +23,7 @@ from .batch import Batch
 
 TRIAL_REPEATS = 2
 STEEPEST = 8  # times the usual slope: a normal integrand is so steep only 16 SDs or more from its centre
+USUAL_CHANGE, SHARPEST = 3e-4, 30  # in a slope between neighbouring θ, at least; and the most, as a multiple
 RIDGE = 1e-6  # for when the two drifts are the same
 
 #: ``(batch, z)``: by row and node, the log-likelihood, the subject's parameters, and the slopes in them.
@@ -147,15 +148,21 @@ class Scorer:
 
 
 def _is_rough(batch: Batch, weights: np.ndarray, by_z: np.ndarray) -> np.ndarray:
-    """(row, node): far in a tail, steps that are barely stable can give a plausible value with an absurd slope."""
-    at = batch.placement.corrected
-    by_u = by_z.reshape(len(by_z), at.modes, -1, at.dim) @ at.scale
-    with np.errstate(over="ignore"):
-        steepness = np.log(np.einsum("...i,...i->...", by_u, by_u).reshape(weights.shape).clip(4, 1e300)) / 2
-    is_smooth = (steepness < (weights * steepness).sum(axis=1, keepdims=True) + np.log(STEEPEST)).reshape(
-        len(batch.units), batch.rows_per_unit, -1
-    )
-    return np.repeat(~is_smooth.all(axis=1), batch.rows_per_unit, axis=0)
+    """(row, node): far in a tail, steps that are barely stable can give a plausible value with an absurd slope.
+
+    Or the slope is plausible too, and only its change between the rows' θ is absurd.
+    """
+    at, shape = batch.placement.corrected, (len(batch.units), batch.rows_per_unit, -1)
+    weights = weights.reshape(shape)
+    by_u = (by_z.reshape(len(by_z), at.modes, -1, at.dim) @ at.scale).reshape(*shape, at.dim)
+
+    def stands_out(vectors: np.ndarray, least: float, times: float) -> np.ndarray:
+        logs = np.log(np.einsum("...i,...i->...", vectors, vectors).clip(least**2, 1e300)) / 2
+        return ~(logs < (weights * logs).sum(axis=2, keepdims=True) + np.log(times))
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_rough = stands_out(by_u, 2, STEEPEST) | stands_out(by_u - by_u[:, :1], USUAL_CHANGE, SHARPEST)
+    return np.repeat(is_rough.any(axis=1), batch.rows_per_unit, axis=0)
 
 
 def _drifted(at: Placement, drift: np.ndarray) -> Placement:
