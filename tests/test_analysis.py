@@ -131,6 +131,7 @@ def simulated(model, times, subjects):
     return frame.assign(DV=sde.simulate(model, sde.read_data(frame), seed=1)["DV"])
 
 
+@pytest.mark.long
 def test_residuals_pass_under_the_true_model_and_fail_without_its_noise():
     model = models.logistic(r=0.2, K=0.3)
     frame = simulated(model, np.arange(1, 25) / 2, 30)

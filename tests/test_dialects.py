@@ -202,6 +202,7 @@ def test_limit_truncates_in_nlmixr2_alone():
         assert sde.Likelihood(decay(), read(LIMITED, dialect)).marginal().value == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.long
 def test_truncation_under_particles_and_in_simulation():
     model, data = decay(initial=lambda p: {"A": sde.Normal(0, 1.5)}), read(LIMITED, "nlmixr2")
 

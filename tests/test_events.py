@@ -129,6 +129,7 @@ def trial(model, seed=1):
     return sde.Likelihood(model, sde.read_data(drawn[["ID", "TIME", "DV"]]))
 
 
+@pytest.mark.long
 def test_the_checks_of_events_pass_the_true_hazard_and_fail_another():
     lik, wrong = trial(WEIBULL), {"shape": 1.4}
     assert sde.residuals(lik, seed=1).p_values["uniformity"] > 0.01
@@ -143,6 +144,7 @@ def test_the_checks_of_events_pass_the_true_hazard_and_fail_another():
     assert "Kaplan" in sde.plot.predictive_check(other).axes[0].get_legend().get_texts()[1].get_text()
 
 
+@pytest.mark.long
 def test_a_simulation_study_draws_new_event_times():
     found = sde.simulation_study(WEIBULL, table(ID=range(150), TIME=4.0, DV=NAN), replicates=12, seed=1).summary
     assert (abs(found["bias"]) < 4 * found["bias_se"]).all()

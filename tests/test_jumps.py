@@ -164,6 +164,7 @@ def test_a_dose_adds_whole_numbers_that_then_decay():
     assert stats.chisquare(np.bincount(drawn), 5000 * stats.binom.pmf(range(7), 6, np.exp(-0.5))).pvalue > 0.001
 
 
+@pytest.mark.long
 def test_the_residuals_of_a_network_are_uniform():
     model, design = (
         network(**CROWDED),

@@ -156,11 +156,11 @@ def _taylor_terms(model: Model, drift: Any) -> np.ndarray:
     The last step before a record omits the second term, which keeps that step nearly normal, so that a
     guided filter can aim it at a precise observation. One such step per gap leaves the order as it is.
 
-    A noise that is a root of the states gets none. They could not raise its order, and near 0, where its slopes are
-    unbounded, they throw paths away from a guide.
+    A root with a floor under it gets none. They could not raise its order, and near the floor, where paths linger and
+    its slopes are unbounded, they throw paths away from a guide. A bare root needs them to keep paths above 0.
     """
     x, noise = symbols("state", len(model.states)), symbols("noise", len(model.diffusion))
-    if labels(nodes_of(flatten(model.diffusion), *PARTIAL), "state"):
+    if labels(nodes_of(nodes_of(flatten(model.diffusion), *PARTIAL), *KINKS), "state"):
         return vector([ZERO] * len(x))
     trends, squares = [], np.zeros(len(x), object)
     for k, column in enumerate(model.diffusion):
