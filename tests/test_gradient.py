@@ -197,3 +197,13 @@ def test_the_modes_of_many_effects_are_found_by_slopes():
         assert lik.marginal().value == pytest.approx(exact.normal_log_density(y - 0.2, covariance), abs=1e-6)
     [batch] = lik.subjects.place(lik.plan(theta := lik.study.theta(None)).settings, theta)
     assert isinstance(lik.subjects.pilot(batch), WithSlopes)
+
+
+def test_one_subjects_short_steps_do_not_cost_the_others_their_slopes():
+    """They would fill the tape if the subject with the long record took them too."""
+    data = models.table([0.01, 1000], [0.1, 0.2], [1, 2])
+    model = models.ou(drift=lambda x, p, t: {"X": -np.tanh(x.X)})
+    lik = sde.Likelihood(model, data, {1: Kalman(0.001), 2: Kalman(1)}, Laplace())
+    assert lik.estimator.has_scores(lik.plan(lik.study.theta(None)).settings)
+    lik = sde.Likelihood(model, data, Kalman(0.001), Laplace())
+    assert not lik.estimator.has_scores(lik.plan(lik.study.theta(None)).settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import sdepf as sde
+from benchmarks.nlmixr2.studies import warfarin
 
 FOLDER = Path(__file__).parents[2] / "shared" / "wild"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.exists() else {}
@@ -42,3 +43,13 @@ def test_timestamps_agree_with_the_elapsed_days_beside_them():
     stamped = sde.read_data(path, time="DTIM", dv="ODV", time_unit="days").records
     since_first = elapsed["TIME"] - elapsed.groupby("ID")["TIME"].transform("min")
     assert stamped["TIME"].to_numpy() == pytest.approx(since_first.to_numpy(), abs=1e-3)  # ATFD has 3 decimals
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [5, 7])
+def test_warfarin_is_fitted_though_its_fastest_absorption_makes_steps_barely_stable(seed):
+    """nlmixr2's FOCEi ends near -1115."""
+    fit = sde.fit(sde.Likelihood(warfarin(), sde.read_data(FOLDER / "warfarin_ytype.csv")), seed=seed)
+    assert fit.converged
+    assert fit.loglik.value > -1113
+    assert fit.se["ktr"] == pytest.approx(fit.se["ka"], rel=0.3)  # the two rates can be swapped
