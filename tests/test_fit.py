@@ -201,6 +201,16 @@ def test_a_level_top_gets_the_curvature_of_its_shoulders():
     assert secants.secant_along(across, lambda x: (-(x @ along) * along, np.zeros((1, 2)))) is None
 
 
+def test_a_divisor_crosses_zero_where_that_is_no_pole():
+    model = sde.Model(
+        observe=lambda x, p, t: sde.Normal(np.expm1(p.c * t) / p.c, 0.01), parameters={"c": sde.real(0.5)}
+    )
+    t = np.arange(1.0, 6)
+    fit = sde.fit(sde.Likelihood(model, models.table(t, np.expm1(-0.4 * t) / -0.4)), seed=1)
+    assert fit.converged
+    assert fit.estimates["c"] == pytest.approx(-0.4, abs=1e-4)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("seed", [2, 3])
 def test_a_long_step_does_not_leap_over_a_pole(seed):

@@ -9,6 +9,7 @@ from ..model.population import Population
 
 WIDEST_LINK_SD = 3.0  # a standard error beyond this on a log or logit scale means "not determined"
 LONGEST_LINK_STEP = 1.0
+SHORT_OF_ZERO, ACROSS_ZERO = 0.6, 4.0  # the most by which a divisor may change, as a multiple of itself
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,21 @@ class Coordinates:
     def widest(self, theta: np.ndarray) -> np.ndarray:
         return np.where(self.bounded, WIDEST_LINK_SD, 1e5 * np.maximum(abs(theta[list(self.free)]), 1))
 
-    def within_reach(self, step: np.ndarray, root: np.ndarray) -> np.ndarray:
+    def within_reach(self, theta: np.ndarray, step: np.ndarray, root: np.ndarray, divisors: list[int]) -> np.ndarray:
         """A Newton step, damped (Levenberg) until it changes no positive parameter by a large factor.
 
-        Merely shortening it would follow whichever direction is flattest, often into another basin.
+        Merely shortening it would follow whichever direction is flattest, often into another basin. So would a leap
+        over the pole of one of the `divisors`. Those pass 0 only from within a standard error, as c may in
+        (exp(c t) - 1) / c.
         """
-        penalty, axes = np.linalg.eigh(root[self.bounded].T @ root[self.bounded])
+        sizes = abs(theta[list(self.free)])
+        sizes *= np.where(sizes < np.linalg.norm(root, axis=1), ACROSS_ZERO, SHORT_OF_ZERO)
+        sizes[~np.isin(self.free, divisors)] = np.inf
+        weights = 1 / np.where(self.bounded, LONGEST_LINK_STEP, np.maximum(sizes, 1e-100))
+        penalty, axes = np.linalg.eigh((root.T * weights**2) @ root)
         along = axes.T @ np.linalg.solve(root, step)
         damping = 0.1
-        while abs(step[self.bounded]).max(initial=0) > LONGEST_LINK_STEP:
+        while abs(step * weights).max(initial=0) > 1:
             step = root @ axes @ (along / (1 + damping * abs(penalty)))
             damping *= 1.5
         return step

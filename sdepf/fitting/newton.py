@@ -18,7 +18,6 @@ from .search import Search
 MOST_STEPS, MOST_STEPS_OF_PARTICLES = 150, 10  # and two for each parameter
 MOST_FAILURES = 3  # of a line search after a survey
 TOLERANCE, PILOT_TOLERANCE = 1e-3, 0.05  # the last step without noise, in standard errors
-SHARE_OWED, LONG_GAIN = 0.25, 20  # of the gain in log-likelihood that a step foretells beyond so much
 STALLED, STALLING = 0.1, 6  # the gain in a pilot over so many steps
 
 
@@ -43,6 +42,7 @@ class Newton:
         self._spacing = self._finest if self._noisy or curvature.positions else 1.0
         self._failures, self._values = 0, list[float]()
         self._last_step: LastStep | None = None
+        self._divisors = objective.estimator.study.model.divisors()
 
     def run(self) -> None:
         search, objective = self._search, self._objective
@@ -82,7 +82,7 @@ class Newton:
         if is_top and not self._look_for_a_ridge(local):
             return False
         if (is_top or arrived) and not local.flat.any():
-            search.move(coordinates.moved(search.theta, coordinates.within_reach(local.step, local.root)))
+            search.move(coordinates.moved(search.theta, self._damped(local)))
         if is_top:
             search.precision = local.precision(coordinates.slopes(search.theta))
             search.problem = None if self._objective.is_rough else _verdict(search, local)
@@ -126,16 +126,15 @@ class Newton:
         has_stalled = max(self._values[:-STALLING], default=-math.inf) > local.value - STALLED
         return local.length < PILOT_TOLERANCE or has_stalled
 
-    def _line_search(self, local: Quadratic) -> bool:
-        """Shorten the step until the likelihood does not clearly fall, and take it.
+    def _damped(self, local: Quadratic) -> np.ndarray:
+        return self._search.coordinates.within_reach(self._search.theta, local.step, local.root, self._divisors)
 
-        A long one must also gain some of what was foretold, or it may have leapt over a pole into another basin.
-        """
+    def _line_search(self, local: Quadratic) -> bool:
+        """Shorten the step until the likelihood does not clearly fall, and take it."""
         search, coordinates = self._search, self._search.coordinates
-        for shift in coordinates.within_reach(local.step, local.root) / 3 ** np.arange(7)[:, None]:
+        for shift in self._damped(local) / 3 ** np.arange(7)[:, None]:
             theta = coordinates.moved(search.theta, shift)
-            owed = SHARE_OWED * max(local.gain(shift) - LONG_GAIN, 0)
-            if self._objective.is_as_high(theta, local.value + owed, local.error):
+            if self._objective.is_as_high(theta, local.value, local.error):
                 search.move(theta)
                 self._learn_from(shift, local)
                 return True

@@ -82,11 +82,6 @@ class Quadratic:
     def mc_se(self) -> np.ndarray:
         return np.linalg.norm(self.step_noise, axis=1)
 
-    def gain(self, shift: np.ndarray) -> float:
-        """The rise that it foretells for this move."""
-        whitened, step = np.linalg.solve(self.root, np.column_stack([shift, self.step])).T
-        return float(whitened @ (step - whitened / 2))
-
     def precision(self, slopes: np.ndarray) -> Precision:
         """Given dθ / du."""
         root, noise, influence = (slopes[:, None] * each for each in (self.root, self.step_noise, self._influence))

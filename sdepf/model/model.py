@@ -316,6 +316,14 @@ class Model:
             j for j in scales if j not in elsewhere and population.parameters[population.names[j]].scale == POSITIVE
         ]
 
+    def divisors(self) -> list[int]:
+        """The positions of the parameters at whose 0 some formula has a pole."""
+        denominators = [each.args[1] for each in nodes_of(self._expressions(), "divide")]
+        at_zero = {
+            j: substitute(denominators, {Expr("parameter", label=j): ZERO}) for j in labels(denominators, "parameter")
+        }
+        return [j for j, left in at_zero.items() if any(each is ZERO for each in left)]
+
     def unused_parameters(self) -> list[str]:
         used = labels(self._expressions(), "parameter")
         return [name for j, name in enumerate(self.population.declared) if j not in used]
