@@ -10,7 +10,8 @@ from scipy import special, stats
 import sdepf as sde
 from sdepf.inner import Kalman
 from sdepf.outer import AdaptiveGaussHermite, Laplace, Sobol
-from sdepf.outer.modes import WithSlopes
+from sdepf.outer.modes import WithSlopes, find_modes
+from sdepf.outer.placement import Placement
 
 from . import exact, maxima, models
 from .nonlinear import Case
@@ -207,3 +208,17 @@ def test_one_subjects_short_steps_do_not_cost_the_others_their_slopes():
     assert lik.estimator.has_scores(lik.plan(lik.study.theta(None)).settings)
     lik = sde.Likelihood(model, data, Kalman(0.001), Laplace())
     assert not lik.estimator.has_scores(lik.plan(lik.study.theta(None)).settings)
+
+
+def test_a_spike_at_the_best_start_does_not_hide_the_mode():
+    """As where steps are barely stable: beyond some value of the first effect the integrand is rough, and as high."""
+
+    def log_f(which, z):
+        smooth = -((z - 0.1) ** 2).sum(axis=-1) / 0.02
+        return np.where(
+            abs(z[..., 0]) > 0.5, (z**2).sum(axis=-1) / 2 - 1.5 + 0.1 * np.cos(1e3 * z).sum(axis=-1), smooth
+        )
+
+    start = Placement.of(np.zeros((1, 1, 4)), np.eye(4)[None, None], np.zeros((1, 1)), np.zeros((1, 1, 0)))
+    [(_, found)] = find_modes(log_f, start, 1, 1e-6)
+    np.testing.assert_allclose(found.centre.ravel(), 0.1 * 100 / 101, atol=1e-4)

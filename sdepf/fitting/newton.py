@@ -96,7 +96,7 @@ class Newton:
         coordinates, theta, last = search.coordinates, search.theta, self._last_step
         self._last_step = None
         if whole:
-            objective.seek_afresh(theta)
+            objective.forget_places()
         metric = self._curvature.metric(coordinates, theta)
         if (source := measure.source_at(objective, coordinates, theta, metric, spacing, whole)) is None:
             search.problem = "the likelihood is zero right beside the point reached"

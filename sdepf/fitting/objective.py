@@ -99,14 +99,6 @@ class Objective:
         """Modes that are followed from θ to θ may miss one that has appeared meanwhile."""
         self._modes = self._places = []
 
-    def seek_afresh(self, theta: np.ndarray) -> None:
-        """For the modes. A pilot's long steps can lead that astray, so it keeps the old ones if they are better."""
-        before = self._modes, self._places
-        known = self.value(theta) if self.is_rough and self._places and self.is_noisy(theta) else None
-        self.forget_places()
-        if known and not self.is_as_high(theta, *known):
-            self._modes, self._places = before
-
     @contextlib.contextmanager
     def keeping_places(self) -> Iterator[None]:
         """For a look elsewhere, after which the nodes go back to where they were."""

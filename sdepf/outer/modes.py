@@ -22,6 +22,8 @@ LEAST_PRECISION = 0.01  # the prior's is 1
 FAR = np.array([[-14], [-9], [-5], [5], [9], [14]])
 RIVALS = 15  # the highest starting points, which are checked for a valley between them and the mode
 MAX_ITERATIONS = 60
+FIRST_SCALE = 0.3  # in SDs of the prior
+SPIKY = 300  # the fall that a peak's curvature foretells at another point, over the real one
 HUGE = 1e100  # a log-likelihood whose differences could overflow
 NEGLIGIBLE_MODE = np.log(1e-4)
 # A value that depends on the exact mode needs it closely; so do differences between such values.
@@ -164,6 +166,27 @@ def _distinct(peaks: Peaks, members: np.ndarray, most: int) -> list[int]:
     return kept[:most]
 
 
+def _climb_from_best(
+    log_f: LogFunction, scatter: np.ndarray, at_scatter: np.ndarray, tolerance: float, spacing: float
+) -> Peaks:
+    """From each integrand's highest point of the scatter; and from the prior's centre too, if that ends on a spike.
+
+    Where steps are barely stable the integrand is all spikes, and a climb that begins among them stays there.
+    """
+    count, dim = len(at_scatter), scatter.shape[1]
+    best, second = np.argsort(-at_scatter, axis=1, kind="stable").T[:2]
+    everyone, scale = np.arange(count), np.tile(FIRST_SCALE * np.eye(dim), (count, 1, 1))
+    peaks = climb(log_f, everyone, scatter[best], scale, tolerance, spacing)
+    foretold = (np.linalg.solve(peaks.scale, (scatter[second] - peaks.z)[..., None]) ** 2).sum(axis=(1, 2)) / 2
+    with np.errstate(invalid="ignore"):
+        spiky = np.flatnonzero(foretold > SPIKY * np.maximum(peaks.log_height - at_scatter[everyone, second], 1))
+    others = climb(log_f, spiky, np.zeros((len(spiky), dim)), scale[spiky], tolerance, spacing)
+    is_heavier = others.log_mass > peaks.log_mass[spiky]
+    for kept, other in zip(peaks, others, strict=True):
+        kept[spiky[is_heavier]] = other[is_heavier]
+    return peaks
+
+
 def _search(
     log_f: LogFunction, count: int, dim: int, most: int, tolerance: float, spacing: float
 ) -> tuple[Peaks, list[list[int]]]:
@@ -174,7 +197,7 @@ def _search(
     scatter = 1.5 * ndtri(sobol_cells(dim, 5)[1:] / 32)  # includes 0; the same in every call
     scatter = np.vstack([scatter, np.kron(FAR, np.eye(dim))])
     at_scatter = _with_prior(log_f, everyone, np.broadcast_to(scatter, (count, *scatter.shape)))
-    peaks = climb(log_f, everyone, scatter[at_scatter.argmax(axis=1)], 0.3 * unit, tolerance, spacing)
+    peaks = _climb_from_best(log_f, scatter, at_scatter, tolerance, spacing)
     failed = peaks.log_height == -np.inf
     peaks.z[failed], peaks.scale[failed] = 0, unit[failed]
 
