@@ -81,7 +81,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as cache:
         named, os.environ["SDEPF_CACHE_DIR"] = (Bootstrap(32, 1.0, "heun"), sde.outer.Sobol(128)), cache
-        print("First use ever:          ", in_new_process(compiling, "orange_sde", *named))
+        print("First use ever:          ", in_new_process(compiling, "ovary_ou_noise", *named))
         print("New model, Bootstrap:    ", in_new_process(compiling, "soybean_gompertz", *named))
         print("New model, defaults:     ", in_new_process(compiling, "soybean_gompertz"))
         print("Second run of the script:", in_new_process(compiling, "soybean_gompertz"))

@@ -15,6 +15,7 @@ from ..model import Model
 from ..model.population import Fixed, Values
 from ..streams import named_keys
 from ..tuning import AIM, Goal
+from .causes import VANISHED, scales_of
 from .coordinates import Coordinates
 from .monitor import Monitor, OutOfTime, arrays_of, restore
 from .objective import Meter
@@ -160,6 +161,8 @@ def maximise(
 
 def _final_loglik(lik: Likelihood, search: Search, seed: int) -> Marginal:
     theta = search.estimates
+    if any(theta[j] < VANISHED * search.start[j] for j in search.unbounded & scales_of(lik.model)):
+        return lik.rough_value(theta, seed)  # it is on its way to infinity, and mostly rounding
     try:
         plan = lik.plan(theta)
     except ToleranceError as error:
