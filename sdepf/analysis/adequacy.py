@@ -233,7 +233,12 @@ def predictive_check(
         if isinstance(cell, _Bin):
             rows.loc[cell.rows.index, "DV"] = cell.shown(cell.rows["DV"].to_numpy())
     blocks = observations_in_blocks(study, values, replicates, seed, lik.threads)
-    copies = np.hstack([np.vstack([cell.of_copies(block) for _, cell in cells]) for block in blocks])
+    del study  # the blocks have their own parts of it
+
+    def summarised(block: np.ndarray) -> np.ndarray:
+        return np.vstack([cell.of_copies(block) for _, cell in cells])
+
+    copies = np.hstack(list(map(summarised, blocks)))  # a loop would hold each block while the next is drawn
     table[["low", "median", "high"]] = np.nanquantile(copies, [0.025, 0.5, 0.975], axis=1).T
     table, rows = (each.rename(columns={"x": x}) for each in (table[["panel", *table.columns.drop("panel")]], rows))
     return PredictiveCheck(table, rows, seed, x, corrected)
