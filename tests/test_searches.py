@@ -246,19 +246,20 @@ def test_a_time_limit_returns_a_fit_that_has_not_converged():
 
 
 @pytest.mark.parametrize(
-    ("make", "killed_at"),
+    ("make", "steps_left"),
     [
-        (lambda: (LEVELS, panel(levels())), 6),
-        pytest.param(lambda: (Case(20).model, Case(20).data), 26, marks=pytest.mark.long),
+        (lambda: (LEVELS, panel(levels())), 2),
+        pytest.param(lambda: (Case(20).model, Case(20).data), 3, marks=pytest.mark.long),
     ],
     ids=["fast", "sturdy"],
 )
-def test_a_checkpoint_resumes_after_a_kill(make, killed_at, monkeypatch, tmp_path, caplog):
+def test_a_checkpoint_resumes_after_a_kill(make, steps_left, monkeypatch, tmp_path, caplog):
     lik, path = sde.Likelihood(*make()), tmp_path / "fit.npz"
     options = {"fixed": {"x01": Case(20).theta["x01"]} if lik.model.states else {}, "seed": 1}
     caplog.set_level(logging.INFO, "sdepf")
     whole = sde.fit(lik, **options)
     steps = len(caplog.records)
+    killed_at = steps - steps_left
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, killed_at, SystemExit)
         sde.fit(lik, checkpoint=path, **options)
