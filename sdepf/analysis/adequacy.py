@@ -154,7 +154,7 @@ def _rows(study: Study, theta: np.ndarray, x: str, by: str | None, corrected: bo
     if corrected or is_by_prediction:
         rows["PRED"] = population_predictions(study, theta, threads)[in_file]
     rows["x"] = rows["PRED"] if is_by_prediction else _axis(study, seen, x)
-    rows["is_event"] = np.isin(study.outputs_of(seen), [each.output for each in study.risks])
+    rows["is_event"] = study.is_event(seen)
     if study.risks:
         starts, times = np.flatnonzero(study.kind == START), study.records[:, TIME]
         period = np.searchsorted(starts, seen) - 1

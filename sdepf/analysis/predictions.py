@@ -40,9 +40,7 @@ def _summary(lik: Likelihood, theta: np.ndarray, draws: Draws, records: np.ndarr
     if all(each.can_be_drawn for each in model.outputs.values()):
         u = uniforms(spawn(named_keys(seed, "predict", [study.ids[draws.subject]]), *states.shape[:3])[0])
         named["DV"] = evaluate(by_output(model, lambda each: each.quantile(Expr("noise"))), values | {Expr("noise"): u})
-        named["DV"] = np.where(
-            np.isin(study.outputs_of(records), [each.output for each in study.risks]), np.nan, named["DV"]
-        )
+        named["DV"] = np.where(study.is_event(records), np.nan, named["DV"])
     for name, sample in named.items():
         sample = np.broadcast_to(sample, states.shape[:3])
         if name != "DV":

@@ -44,7 +44,7 @@ def read_data(
     dialect
         Whose rules to follow where the tools differ. Without one, a table for which that matters is refused.
     time_unit
-        The model's unit, such as "hours", for durations, dates and clock times. Dates count from a subject's first.
+        The model's unit for durations, and for dates and clock times, which count from each subject's first record.
     date_order
         The order of day, month and year, where the dates do not show it.
     covariates

@@ -211,10 +211,10 @@ class SubjectLevel(Level):
         """The slope at a node says nothing of a kink, nor of FOCE-I's own curvature."""
         population = self.study.model.population
         is_normal = not (population.discrete or any(term.effect.distribution for term in population.terms))
-        users = {setting: [k for k, own in settings.items() if own == setting] for setting in set(settings.values())}
+        subjects = np.array(list(settings))
         suits = (
-            inner.has_slopes(self.study, subjects) and rule.integrates and not rule.needs_innovations
-            for (inner, rule), subjects in users.items()
+            inner.has_slopes(self.study, subjects[which].tolist()) and rule.integrates and not rule.needs_innovations
+            for (inner, rule), which in partition(subjects, settings.__getitem__).items()
         )
         return is_normal and not (population.shared or self.study.kinked) and all(suits)
 

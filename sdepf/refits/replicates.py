@@ -31,7 +31,7 @@ def simulated(model: Model, data: Data, theta: Mapping[str, float], seed: int, t
     rows, output = records.loc[study.source[seen]], study.outputs_of(seen)
     if (lost := ~np.isfinite(values)).any():
         raise PathsLost(f"{data.where(rows.index[lost][0])}: the simulated path overflowed or left the model's domain.")
-    is_of_events = np.isin(output, [each.output for each in study.risks])
+    is_of_events = study.is_event(seen)
     in_intervals = set(output[is_of_events & (rows["CENS"] != 0)])
     rows = rows.assign(CENS=rows["CENS"].mask(is_of_events, 0))
     truncates = data.reading("LIMIT") == "truncation"

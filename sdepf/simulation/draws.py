@@ -56,7 +56,7 @@ class Drawn(NamedTuple):
         """Each value, or NaN. The row that is next after an event has its time, the first's if it had several."""
         records = study.observations
         values = np.where(self.is_reached, self.dv, np.nan)
-        values[np.isin(study.outputs_of(records), [each.output for each in study.risks])] = np.inf
+        values[study.is_event(records)] = np.inf
         np.minimum.at(values, (np.searchsorted(records, self.events.record), self.events.replicate), self.events.time)
         return values
 

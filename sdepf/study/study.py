@@ -138,6 +138,10 @@ class Study(Timeline):
             np.where(self.kind[records] == OBSERVE, self.records[records, layout.TARGET], 0).astype(int)
         ]
 
+    def is_event(self, records: np.ndarray) -> np.ndarray:
+        """Which of these observations are of an `Event`."""
+        return np.isin(self.outputs_of(records), [each.output for each in self.risks])
+
     def output_labels(self, records: Any) -> np.ndarray:
         return self.output_names[self.outputs_of(records)]
 
