@@ -11,6 +11,7 @@ from .jit import Function
 from .layout import VECTOR
 
 WIDEST = 32  # lanes that an interpreter takes at once: enough to hide its dispatch, and few enough for the cache
+_INDEX = ir.IntType(32)
 
 
 def _row(builder: Any, memory: Any, offset: Any, lanes: int) -> Any:
@@ -26,24 +27,25 @@ def _across(builder: Any, width: Any, emit: Function) -> None:
             emit(lane, VECTOR)
 
 
-def _binary(instruction: str) -> Function:
-    def typer(_context: Any, registers: Any, _out: Any, _a: Any, _b: Any, _width: Any) -> Any:
-        def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            memory, *rows, width = arguments
+@intrinsic
+def multiply_add(_context: Any, registers: Any, _out: Any, _a: Any, _b: Any, _c: Any, _sign: Any, _width: Any) -> Any:
+    """``sign * a * b + c``."""
 
-            def some(lane: Any, lanes: int) -> None:
-                out, a, b = (_row(builder, memory, builder.add(row, lane), lanes) for row in rows)
-                builder.store(getattr(builder, instruction)(builder.load(a, align=8), builder.load(b, align=8)), out, 8)
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        memory, *rows, sign, width = arguments
 
-            _across(builder, width, some)
-            return context.get_dummy_value()
+        def some(lane: Any, lanes: int) -> None:
+            out, *operands = (_row(builder, memory, builder.add(row, lane), lanes) for row in rows)
+            a, b, c = (builder.load(each, align=8) for each in operands)
+            first = builder.insert_element(a.type(None), sign, _INDEX(0))
+            signs = builder.shuffle_vector(first, first, ir.VectorType(_INDEX, lanes)(None))
+            product = builder.fmul(builder.fmul(a, signs), b, flags=["contract"])
+            builder.store(builder.fadd(product, c, flags=["contract"]), out, 8)
 
-        return types.void(registers, *[types.int64] * 4), emit
+        _across(builder, width, some)
+        return context.get_dummy_value()
 
-    return intrinsic(typer)
-
-
-add, subtract, multiply, divide = map(_binary, ("fadd", "fsub", "fmul", "fdiv"))
+    return types.void(registers, *[types.int64] * 4, types.float64, types.int64), emit
 
 
 @intrinsic

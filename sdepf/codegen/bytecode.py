@@ -8,22 +8,27 @@ its kind, the register that it writes, and its operands.
 """
 
 import struct
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from sdepf_kernels.vectors import WIDEST
 
-from ..model.expression import Expr, in_order
+from ..model.expression import ONE, Expr, in_order
 from .equations import Assignments
 from .source import CODE, HEADER, READS, Cases, TileLayout, place
 
-_IN_VECTORS = ("add", "subtract", "multiply", "divide")
+# Most operations are one of these two, which the interpreter runs without choosing among kinds: that is its main cost.
+_FUSED = ("a * b + c", "c - a * b")
 _STORES = ("to tile", "to guide")
-_KINDS = ["end", "case", "constant", "sum_of_products", *_STORES, *READS, *CODE]
+_KINDS = [*_FUSED, "end", "case", "constant", "sum_of_products", *_STORES, *READS, *CODE]
 # The other operations are slow to compile, so the interpreter has them only where they are used.
-_USUAL = {*_IN_VECTORS, "negative", "absolute", "sqrt", "exp", "log", "maximum", "minimum", "where", "held"}
+_USUAL = {"divide", "absolute", "sqrt", "exp", "log", "maximum", "minimum", "where", "held"}
 _USUAL |= {"less", "less_equal", "equal", "isfinite"}
+_NOTHING = Expr("constant", label=-0.0)  # to add: 0.0 would change the sign of a zero
+_WINDOW = 64  # instructions that may change places; a wider one takes more registers
+_ARITHMETIC = {"add", "subtract", "multiply", "negative"}
 _NUMBER = {kind: number for number, kind in enumerate(_KINDS)}
 
 
@@ -49,7 +54,6 @@ def _interpreter(operations: set[str]) -> str:
         **{kind: each_lane(f"{kind[3:]}[i + first_word]", result) for kind in _STORES},
         **{kind: each_lane(result, read.format("first_word")) for kind, read in READS.items()},
         **{op: each_lane(result, CODE[op].format(*operands)) for op in CODE if op in operations | _USUAL},
-        **{op: f"vectors.{op}(registers, out, a, b, width)" for op in _IN_VECTORS},
     }
     branches = "".join(
         f"            {'el' * bool(k)}if kind == {_NUMBER[kind]}:\n                {line}\n"
@@ -63,6 +67,10 @@ def _interpreter(operations: set[str]) -> str:
             kind, out = code[at], code[at + np.uint64(1)] * width
             first_word, second_word = code[at + np.uint64(2)], code[at + np.uint64(3)]
             a, b, c = first_word * width, second_word * width, code[at + np.uint64(4)] * width
+            if kind < {len(_FUSED)}:
+                vectors.multiply_add(registers, out, a, b, c, 1.0 - 2 * kind, width)
+                at += SIZE
+                continue
 {branches}\
             at += SIZE
 """
@@ -79,20 +87,54 @@ def _read(leaf: Expr, register: int, rows: TileLayout) -> list[int]:
     return _instruction(kind, register, offset)
 
 
+def _operation(node: Expr, readers: Counter[Expr]) -> tuple[str, tuple[Expr, ...]]:
+    """A node's kind of instruction, and its operands. A sum takes in a product that nothing else reads."""
+
+    def factors(term: Expr) -> tuple[Expr, ...]:
+        return term.args if term.op == "multiply" and readers[term] == 1 else (term, ONE)
+
+    match node.op, node.args:
+        case "add", (a, b):
+            return _FUSED[0], (*factors(a), b) if factors(a)[0] is not a else (*factors(b), a)
+        case "subtract", (a, b):
+            return _FUSED[1], (*factors(b), a)
+        case "multiply", (a, b):
+            return _FUSED[0], (a, b, _NOTHING)
+        case "negative", (a,):
+            return _FUSED[1], (*factors(a), _NOTHING)
+    return node.op, node.args
+
+
+def _operations(results: list[Expr]) -> dict[Expr, tuple[str, tuple[Expr, ...]]]:
+    """Of the nodes that have instructions of their own, in an order in which few must wait for the one before."""
+    nodes = in_order([_NOTHING, ONE, *results])
+    readers = Counter([*results, *(arg for node in nodes for arg in node.args)])
+    operations = {node: _operation(node, readers) for node in nodes}
+    fused = {arg for node, (_, args) in operations.items() for arg in {*node.args} - {*args}}
+    kept = [node for node in nodes if node not in fused]
+    ordered = dict[Expr, tuple[str, tuple[Expr, ...]]]()
+    for first in range(0, len(kept), _WINDOW):
+        depths = dict[Expr, int]()
+        for node in kept[first : first + _WINDOW]:
+            depths[node] = 1 + max((depths.get(arg, 0) for arg in operations[node][1]), default=0)
+        ordered |= {node: operations[node] for node in sorted(depths, key=depths.__getitem__)}
+    return ordered
+
+
 def _case(outputs: Assignments, rows: TileLayout) -> tuple[list[int], int]:
     """Its code and its number of registers. Each is used again as soon as its value has been read for the last time."""
-    nodes = in_order(outputs.values())
-    last_reader = {arg: node for node in nodes for arg in node.args}
+    operations = _operations(list(outputs.values()))
+    last_reader = {arg: node for node, (_, args) in operations.items() for arg in args}
     results, register, free, count, code = set(outputs.values()), dict[Expr, int](), list[int](), 0, list[int]()
-    for node in nodes:
+    for node, (kind, args) in operations.items():
         register[node] = free.pop() if free else count
         count = max(count, register[node] + 1)
-        operands = [register[arg] for arg in node.args]
-        if node.op == "sum_of_products":
-            code += _instruction(node.op, register[node], len(operands) // 2) + operands
+        operands = [register[arg] for arg in args]
+        if kind == "sum_of_products":
+            code += _instruction(kind, register[node], len(operands) // 2) + operands
         else:
-            code += _instruction(node.op, register[node], *operands) if operands else _read(node, register[node], rows)
-        free += [register[arg] for arg in dict.fromkeys(node.args) if last_reader[arg] is node and arg not in results]
+            code += _instruction(kind, register[node], *operands) if operands else _read(node, register[node], rows)
+        free += [register[arg] for arg in dict.fromkeys(args) if last_reader[arg] is node and arg not in results]
     for target, root in outputs.items():
         kind, offset = place(target, rows)
         code += _instruction(f"to {kind}", register[root], offset)
@@ -104,4 +146,4 @@ def write_bytecode(cases: Cases, rows: TileLayout) -> Bytecode:
     head = [*_read(cases.selector, 0, rows), _NUMBER["case"], 0]
     places = len(head) + len(bodies) + np.cumsum([0, *map(len, bodies[:-1])])
     code = np.concatenate([head, places, *bodies]).astype(np.int32)
-    return Bytecode(_interpreter({node.op for node in cases.nodes()}), code.tobytes(), max(*counts, 1))
+    return Bytecode(_interpreter({node.op for node in cases.nodes()} - _ARITHMETIC), code.tobytes(), max(*counts, 1))

@@ -27,7 +27,8 @@ from .symbols import FIRST, LAST, STEP, TARGET, noise_in, symbols
 #: Source, and the code for it to interpret if it is an interpreter.
 Function = tuple[str, bytes]
 
-MOST_COMPILED = 1_500  # operations in one function, at about a millisecond each; a larger one is interpreted
+# Operations in one loop and in one function, at about a millisecond each. A larger function is interpreted.
+MOST_IN_LOOP, MOST_COMPILED = 1_500, 2_500
 STORE = 3  # operations: the time to compile grows faster with what a loop writes
 MAX_OPERATIONS = 10**7  # in one function
 MOST_IN_QUESTION = 20_000  # those are always compiled
@@ -109,7 +110,7 @@ def _write(all_cases: list[Cases], rows: TileLayout) -> tuple[list[Function], in
         )
     functions, scratch, registers = list[Function](), 0, 0
     for k, cases in enumerate(all_cases):
-        if sizes[k] <= MOST_COMPILED:
+        if sizes[k] <= MOST_COMPILED and all(_size(Cases([each])) <= MOST_IN_LOOP for each in cases.assignments):
             source, kept = write_function(cases, rows)
             functions.append((source, b""))
             scratch = max(scratch, kept)

@@ -14,6 +14,7 @@ from .steps import step_counts
 TOO_RARE, FEW_SUBJECTS = 100, 50  # about the guided particles that a subject gets; more subjects get more each
 MISSED_SHARE = 0.25  # of the tolerance: what all the subjects together may miss
 EXPLORERS = 30  # with this many at an observation, a bundle with a tenth of the mass is seen 19 times in 20
+PLENTY = 400  # for each subject: ten of them would fall on what may be missed, so a cheap check need go no further
 PLAINLY = 10  # times what may be missed: a loss so large is no accident of a small check
 FIRST_BUDGET, USUAL_BUDGET, LAST_BUDGET = 2e5, 2e6, 2e8  # in particle-steps; the last takes about a second
 FEWEST_PARTICLES, MOST_PARTICLES = 16, 2**14
@@ -39,7 +40,7 @@ def judge_guides(
 ) -> Verdict:
     """The check grows until paths that owe nothing to the guides have reached the observations.
 
-    A guide is found sound only by a check of `thorough` particle-steps or more.
+    A guide is found sound only by a check of `thorough` particle-steps or more, or one with explorers to match.
     """
     study = level.study
     if study.model.is_linear_gaussian:  # the guide is then exact
@@ -47,6 +48,7 @@ def judge_guides(
     sweep = math.fsum(step_counts(study, guides))
     too_rare = TOO_RARE * max(len(guides) / FEW_SUBJECTS, 1)
     allowed, cost = MISSED_SHARE * tolerance, 0
+    plenty = PLENTY * len(guides) * thorough / USUAL_BUDGET
     budget = FIRST_BUDGET if sweep * NODES * FEWEST_PARTICLES < FIRST_BUDGET else thorough
     while True:
         particles = 2 ** int(np.log2(np.clip(budget / sweep / NODES, FEWEST_PARTICLES, MOST_PARTICLES)))
@@ -55,8 +57,10 @@ def judge_guides(
         found = guide_coverage(level, regrouped(placed, under(rule, explorers)), keys, too_rare)
         cost += found.cost
         seen, missed = math.fsum(found.explorers), math.fsum(found.missed)
-        if (seen >= EXPLORERS and (budget >= thorough or missed > PLAINLY * allowed)) or budget >= LAST_BUDGET:
+        is_thorough = budget >= thorough or seen >= plenty
+        if (seen >= EXPLORERS and (is_thorough or missed > PLAINLY * allowed)) or budget >= LAST_BUDGET:
             break
-        budget = min(10 * max(budget, sweep * NODES * particles), LAST_BUDGET)
+        growth = min(10, 1.5 * plenty / max(seen, 1))
+        budget = min(growth * max(budget, sweep * NODES * particles), LAST_BUDGET)
     needed = EXPLORERS * math.fsum(found.particles) / seen if seen >= EXPLORERS / 10 else math.inf
     return Verdict(found.missed, missed <= allowed, needed, cost)
