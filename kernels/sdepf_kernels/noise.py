@@ -20,7 +20,8 @@ F, I32, U32, U64 = np.float32, np.int32, np.uint32, np.uint64
 # A tile's streams: four rows of key words, a row of particle numbers, and two for the label of each lane's piece.
 PARTICLE, PIECE = 4 * LANES, 5 * LANES
 STREAM_WORDS = 7 * LANES
-GENERATOR_WORDS = 4 * LANES
+SIGN = 4 * LANES  # a generator has four rows of state, and then the sign bit that it gives its normals
+GENERATOR_WORDS = 5 * LANES
 
 
 @inline
@@ -68,10 +69,14 @@ def assign_piece(streams: Integers, lane: int, label: np.uint64) -> None:
 
 
 @helper
-def seed(generator: Integers, streams: Integers, position: int, lanes: int) -> None:
-    """Start each lane's generator for the record at `position` in its subject."""
+def seed(generator: Integers, streams: Integers, position: int, lanes: int, paired: np.uint32) -> None:
+    """Start each lane's generator for the record at `position` in its subject.
+
+    If `paired` is 1, each odd particle takes the opposite of the noise of the one before it.
+    """
     for i in range(min(lanes, LANES)):
-        particle, low, high = streams[i + PARTICLE], streams[i + PIECE], streams[i + PIECE + LANES]
+        particle, low, high = U32(streams[i + PARTICLE] >> paired), streams[i + PIECE], streams[i + PIECE + LANES]
+        generator[i + SIGN] = U32(U32(streams[i + PARTICLE] & paired) << U32(31))
         a, b = U32(streams[i] ^ low), U32(streams[i + LANES] ^ high)
         c, d = U32(streams[i + 2 * LANES] ^ low), U32(streams[i + 3 * LANES] ^ high)
         generator[i] = _hash32(a, particle, U32(0x9E3779B1), position * 0x2545F491)
@@ -138,7 +143,7 @@ def _draw_pair(generator: Integers, one: Floats, other: Floats, lanes: int) -> N
         )
         second, a, b, c, d = _next_word(a, b, c, d)
         generator[i], generator[i + LANES], generator[i + 2 * LANES], generator[i + 3 * LANES] = a, b, c, d
-        radius = _radius(first) * F(math.sqrt(0.5))
+        radius = _radius(first) * from_bits32(U32(bits32(F(math.sqrt(0.5))) ^ generator[i + SIGN]))
         x, y = _direction(second)
         one[i], other[i] = radius * x, radius * y
 

@@ -140,18 +140,20 @@ def reach(
     index = schedule.first[subject] + position
     kind, record, steps = schedule.kind[index], schedule.records[index], schedule.steps[index]
     generator, noise, noises = work.generator, work.noise, functions.step_noises
+    # What a guide leaves in the weights is mostly odd in the noise, so it cancels between opposite particles.
+    paired = np.uint32(program.guide_rows > 0 and program.mixes < 0)
     if program.mixes >= 0 and (position == 0 or schedule.kind[index - 1] == OBSERVE):
         choose(work.tiles[tile, program.mixes], work.streams[tile], position, lanes)
     if kind == START and functions.start_noises:
         for i in range(lanes if schedule.timed else 0):
             assign_piece(work.streams[tile], i, np.uint64(0))
-        seed(generator, work.streams[tile], position, lanes)
+        seed(generator, work.streams[tile], position, lanes, paired)
         draw(generator, noise[0], noise[1], functions.start_noises, lanes)
     for later in range(schedule.pieces[index] - 1 if steps else -1, -1, -1):
         previous = schedule.records[index - 1]  # covariates carry forward
         begins, h = enter_piece(program, schedule, index, position, later, work, tile, lanes)
         if noises:
-            seed(generator, work.streams[tile], position, lanes)
+            seed(generator, work.streams[tile], position, lanes, paired)
         for k in range(steps):
             if work.stop[0]:
                 return slot

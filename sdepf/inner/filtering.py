@@ -39,10 +39,17 @@ def filter_nodes(
     With w the weight that a whole path earns when its noise is held fixed, ``L' = L E[w' / w]``, the
     mean being over the filter's weighted paths. `drawn` (node, path, position, state) gets some of them.
     """
-    count, sets, _ = nodes.parameters.shape
+    count, sets, width = nodes.parameters.shape
     positions = study.longest(nodes.subjects)
     particles = settings.particles
     guided = program.guide_rows > 0
+    if sets > 1 and guided and particles * settings.resample_below <= 1:
+        # It never resamples, so running it again replays every path, and keeps the opposite ones together.
+        subjects, keys, typical = (each.repeat(sets, axis=0) for each in (nodes.subjects, nodes.keys, nodes.typical))
+        every_set = Nodes(subjects, nodes.parameters.reshape(count * sets, 1, width), keys, typical)
+        runs, out = filter_nodes(study, program, schedule, every_set, settings, threads)
+        first = Runs(*(each[::sets] for each in runs))
+        return first._replace(log_lik=runs.log_lik.reshape(count, sets), cost=first.cost * sets), out
     paths = -(-particles // PARTICLES_PER_PATH) if sets > 1 else 0 if drawn is None else drawn.shape[1]
     slots = guide_slots(study, program, schedule, nodes)
     check_memory(

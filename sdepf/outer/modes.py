@@ -265,8 +265,12 @@ def nudge_modes(log_f: LogFunction, start: Placement) -> Placement:
 
 
 def keep_pace(log_f: LogFunction, start: Placement, rows: int) -> Placement:
-    """Each run of so many `rows` is of one integrand at nearby θ. The first stays, and the rest keep pace with it."""
-    nudged, first = nudge_modes(log_f, start), start.take(slice(None, None, rows)).repeated(rows)
+    """Each run of so many `rows` is of one integrand at nearby θ. The first stays, and the rest keep pace with it.
+
+    It takes two steps, since the first measures the curvature where the mode no longer is.
+    """
+    nudged = nudge_modes(log_f, nudge_modes(log_f, start))
+    first = start.take(slice(None, None, rows)).repeated(rows)
     own = nudged.take(slice(None, None, rows)).repeated(rows)
     change = nudged.scale @ np.linalg.inv(own.scale)
     centre = nudged.centre + (change @ (first.centre - own.centre)[..., None])[..., 0]
