@@ -12,7 +12,7 @@ import numpy as np
 from .cuts import MASSES, is_resolved, shortest
 from .jit import Floats, Integers, helper, inline, kernel
 from .layout import ENDS_GAP, ENDS_PIECE, OBSERVE, START, TIME, WITHIN, Program, Schedule
-from .tiles import Workspace, apply, clock_row, enter_piece
+from .tiles import Workspace, apply, clock_row, enter_piece, padded
 from .timetable import BEGINS, LENGTH, SLIVER, lay_out
 
 SURVEYING = 0.01  # the accuracy of a first sweep, which only finds the sizes beside which errors count
@@ -78,7 +78,7 @@ def _step(program: Program, work: Workspace, stretch: Floats, record: Floats, ag
             clock[BEGINS, i] = stretch[BEGINS, i] + (age if length else stretch[LENGTH, i] / 2)
             clock[LENGTH, i] = length
         t, h = 0.0, 1.0
-    apply(program.particle.step, work, zero, zero, zero, record, t, h, lanes, 1, last)
+    apply(program.particle.step, work, zero, zero, zero, record, t, h, padded(lanes), 1, last)
 
 
 @helper
@@ -270,7 +270,7 @@ def _sweep(
             if program.inputs:  # for the boluses
                 _step(program, work, memory.stretch, previous, math.inf, 0.0, np.int64(ENDS_PIECE))
         event = functions.start if kind == START else functions.observe if kind == OBSERVE else functions.dose
-        apply(event, work, zero, zero, zero, record, record[TIME], 0.0, lanes, 1, ENDS_GAP)
+        apply(event, work, zero, zero, zero, record, record[TIME], 0.0, padded(lanes), 1, ENDS_GAP)
         out.lost[index] = 0
         for i in range(lanes):
             out.lost[index] += not _is_alive(work.tiles[0], control.states, i)

@@ -20,13 +20,14 @@ def settle(
     subjects: Integers,
     positions: Integers,
     parameters: Floats,
-    plain: int,
+    plain: Integers,
     work: Workspace,
     out: Floats,
 ) -> None:
     """Write the program's states for each row, whose steady-state dose is at that position in its subject.
 
     The rows of a block are of one such dose and fill at most a tile. The schedule runs one interval of each series.
+    A row takes up to so many `plain` intervals before Newton's method.
     """
     tile, functions, zero = work.tiles[0], program.particle, np.int64(0)
     for b in range(blocks.size - 1):
@@ -42,9 +43,11 @@ def settle(
             work.timetable.rows[0, i] = laid
 
         reach(program, functions, schedule, subject, position - 1, zero, work, zero, lanes)
+        most = 0
         for i in range(lanes):
-            tile[program.states + PLAIN_LEFT, i] = plain
-        for _ in range(plain + MOST_NEWTON_STEPS):
+            tile[program.states + PLAIN_LEFT, i] = plain[first + min(i, rows - 1)]
+            most = max(most, plain[first + min(i, rows - 1)])
+        for _ in range(most + MOST_NEWTON_STEPS):
             reach(program, functions, schedule, subject, position, zero, work, zero, lanes)
             moving = False
             for i in range(lanes):

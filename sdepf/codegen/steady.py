@@ -20,6 +20,7 @@ from .symbols import linear_in_noise, symbols
 
 NEAR, SETTLED = 1e-2, 1e-6  # relative changes: where plain intervals show where they lead; and where Newton's have
 LAST_ROUNDS = 2  # from that change on, since T and Q lag a step and must be smooth to rounding
+ROUNDING = 1e-11  # a change that shows them to be so already
 TRACE = 1e-6  # of the largest that a state has been: all that counts of one that is washed out
 LEAK = 1e-9  # keeps a state that has no steady state finite
 
@@ -88,7 +89,7 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
     new = call("where", plain_left > 0, x[own], _newton(found.mean, x[own], slope))
     new_peak = call("maximum", peak, abs(x[own]))
     change = greatest([ZERO, *(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))])
-    rounds = where(change > SETTLED, LAST_ROUNDS, moving - 1)
+    rounds = where(change > SETTLED, LAST_ROUNDS, (moving - 1) * (change > ROUNDING))
     results = changes(
         (found.mean, new), (found.slope, slope), (found.lasting, slope), (found.added, added), (peak, new_peak)
     )

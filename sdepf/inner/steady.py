@@ -41,7 +41,7 @@ class _Solver(NamedTuple):
     coarsening: int
     threads: int
 
-    def solve(self, doses: np.ndarray, parameters: np.ndarray, plain: int) -> Steady:
+    def solve(self, doses: np.ndarray, parameters: np.ndarray, plain: np.ndarray) -> Steady:
         """For each row of parameters, at that record. The rows of one record are adjacent."""
         study, stepping, (own, random) = self.study, self.stepping, settling(self.study.model)
         program, subjects = stepping.program(study, steady_equations), study.owners[doses]
@@ -53,7 +53,8 @@ class _Solver(NamedTuple):
 
         def task(part: slice, blocks: np.ndarray, stop: np.ndarray) -> None:
             work = workspace(program, 1, 0, timetable(program, schedule, subjects[part], LANES, 1), stop)
-            settle(program, schedule, blocks, subjects[part], positions[part], parameters[part], plain, work, out[part])
+            own = (each[part] for each in (subjects, positions, parameters, plain))
+            settle(program, schedule, blocks, *own, work, out[part])
 
         run_blocks(task, doses, LANES, schedule.all_steps[doses] * (plain + USUAL_STEPS), self.threads)
         parts = np.split(out, edges[:-1], axis=1)[1:]
@@ -61,9 +62,10 @@ class _Solver(NamedTuple):
 
     def solve_all(self, doses: np.ndarray, parameters: np.ndarray, patient: np.ndarray) -> Steady:
         """Rows that are not `patient` become so if they fail. Without a stable steady state, the mean is NaN."""
-        found = self.solve(doses, parameters, FIRST_PLAIN)
-        if (again := patient | ~_is_sound(found)).any():
-            for whole, part in zip(found, self.solve(doses[again], parameters[again], PATIENT), strict=True):
+        found = self.solve(doses, parameters, np.where(patient, PATIENT, FIRST_PLAIN))
+        if (again := ~(patient | _is_sound(found))).any():
+            retried = self.solve(doses[again], parameters[again], np.full(again.sum(), PATIENT))
+            for whole, part in zip(found, retried, strict=True):
                 whole[again] = part
         # A state that is still growing, as where doses outrun a saturated elimination, is huge by now, which will do.
         found.mean[~_is_sound(found) & (found.moving == 0)] = np.nan
@@ -103,7 +105,9 @@ def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, thr
     if labels(model.dynamics, "time") or not (doses.size and layout.states):
         return None
     # Newton's method may be drawn to a steady state that the doses would never reach.
-    typical, quick = (solver.solve(doses, nodes.typical[firsts][rows], each) for each in (PATIENT, FIRST_PLAIN))
+    twice = doses.repeat(2), nodes.typical[firsts][rows].repeat(2, axis=0)
+    both = solver.solve(*twice, np.tile([PATIENT, FIRST_PLAIN], len(doses)))
+    typical, quick = (Steady(*(each[k::2] for each in both)) for k in (0, 1))
     random = [layout.states.index(k) for k in layout.random]
     if not _is_sound(typical).all():
         return None

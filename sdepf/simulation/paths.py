@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdepf_kernels.layout import OBSERVE, VECTOR
+from sdepf_kernels.layout import OBSERVE
 
 from ..codegen import forecast_equations, particle_equations
 from ..codegen.chains import chain_draw_equations
@@ -77,10 +77,8 @@ class Paths:
             return Steps(Stepping(None, EXACT, 1), np.ones(len(study.ids), int))
         if dt is not None or not study.takes_steps:
             return Steps(Stepping(dt or 1.0, scheme, 1), np.ones(len(study.ids), int))
-        replicates = np.arange(VECTOR if self.keys.shape[1] <= VECTOR else TRIAL_REPLICATES) % self.keys.shape[1]
-        mesh = Mesh.through(
-            study, dict(enumerate(self.parameters[:, replicates])), theta, ACCURACY if noisy else FINE_ACCURACY
-        )
+        points = dict(enumerate(self.parameters[:, :TRIAL_REPLICATES]))
+        mesh = Mesh.through(study, points, theta, ACCURACY if noisy else FINE_ACCURACY)
         stepping = Stepping(*cheapest(study, mesh, scheme, may_swap, self.threads), 1)
         return Steps(stepping, self.settled_substeps(stepping) if noisy else None)
 

@@ -8,6 +8,8 @@ from ..data import Data
 
 def filled_in(values: pd.Series, groups: np.ndarray, *ways: str) -> pd.Series:
     """Empty cells filled within their groups, by each of the `ways` in turn: "ffill" or "bfill"."""
+    if not values.hasnans:
+        return values.reset_index(drop=True)
     source = pd.Series(np.where(values.isna(), np.nan, np.arange(len(values))))
     for way in ways:
         source = source.groupby(groups).transform(way)
