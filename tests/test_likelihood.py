@@ -18,7 +18,7 @@ from . import exact, models
         ("soybean_gompertz", Bootstrap(64, 1.0, "rk4")),
         ("ovary_ou_noise", Bootstrap(256, 0.012, "heun")),
         ("theoph", Bootstrap(32, 0.02, "heun")),
-        ("soybean_gompertz", Guided(2, 1.0, "rk4")),
+        ("soybean_gompertz", Guided(2, 0.25, "rk4")),
         ("ovary_ou_nonoise", Guided(1, 0.005, "rk4")),
     ],
     ids=str,

@@ -32,7 +32,8 @@ def _against_bootstrap(trial: PlanOnTrial, guided: list[int]) -> Missed:
     plain = inners | {k: Bootstrap(particles, *inners[k].step_arguments) for k in guided}
     nodes = {k: max(outer.size(level.dim) * outer.random, NODES) for k, (_, outer) in trial.plan.settings.items()}
     own = level.collect(trial.outcomes({k: Setting(inners[k], Sobol(nodes[k])) for k in inners}, "guided"))
-    other = level.collect(trial.outcomes(under(Sobol(NODES), plain), "unguided"))
+    # Independent nodes, since a few scrambles give some subject far too small a standard error.
+    other = level.collect(trial.outcomes(under(Sobol(NODES, NODES), plain), "unguided"))
 
     se = np.hypot(own.se, other.se)
     judged = np.isin(np.arange(len(se)), guided) & (se < RELIABLE) & ~other.collapsed

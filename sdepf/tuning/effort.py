@@ -49,7 +49,7 @@ class Effort:
     request: Request
     settings: dict[int, Setting] = field(default_factory=dict)
     particle_variance: dict[int, float] = field(default_factory=dict)  # of one run, times its particles, if known
-    rare_weights: dict[int, float] = field(default_factory=dict)  # the variance of one node, where that has collapsed
+    rare_weights: dict[int, float] = field(default_factory=dict)  # the same from weights that a trial may not meet
     spent: int = 0  # on trials
     collapsed: list[int] = field(default_factory=list)  # in the last trial, whose other findings on them are noise
 
@@ -82,8 +82,12 @@ class Effort:
 
     def remember_rare_weights(self, variance: np.ndarray) -> None:
         """A later trial may meet none of the large weights that made this one collapse, but the estimate could."""
-        of_one_node = dict(zip(self.settings, variance * self.runs, strict=True))
-        self.rare_weights |= {k: of_one_node[k] for k in self.collapsed}
+        of_one_particle = dict(zip(self.settings, variance * self.runs * self.particles, strict=True))
+        self.rare_weights |= {k: of_one_particle[k] for k in self.collapsed}
+
+    @property
+    def rare_variance(self) -> np.ndarray:
+        return np.array([self.rare_weights.get(k, 0) for k in self.settings]) / (self.runs * self.particles)
 
     def set_nodes(self, counts: np.ndarray) -> None:
         self.check(self.costs * counts / self.runs, "nodes", counts > MAX_NODES)
@@ -131,9 +135,9 @@ class Effort:
 
     def size_nodes(self, variance: np.ndarray, more_particles: bool) -> None:
         """The same with nodes. The variance from particles and rare weights falls as 1 / n, and the rest faster."""
-        rare = np.array([self.rare_weights.get(k, 0) for k in self.settings]) / self.runs
-        variance = np.maximum(variance, rare)
-        shares = np.where(rare > 0, 1, self.particles_shares(variance))[..., None, None]
+        variance = np.maximum(variance, self.rare_variance)
+        rare_share = self.rare_variance / np.maximum(variance, 1e-300)
+        shares = np.maximum(self.particles_shares(variance), rare_share)[..., None, None]
         sobol_rate = 1 + 1.6 / max(self.request.level.dim, 1.5)  # a little under the asymptotic 1 + 2 / dim
         by_particles = PARTICLE_MULTIPLES[: None if more_particles else 1, None]
         left = (shares / (by_particles * NODE_MULTIPLES) + (1 - shares) / NODE_MULTIPLES**sobol_rate).max(axis=0)

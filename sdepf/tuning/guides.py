@@ -14,7 +14,7 @@ from .steps import step_counts
 TOO_RARE, FEW_SUBJECTS = 100, 50  # about the guided particles that a subject gets; more subjects get more each
 MISSED_SHARE = 0.25  # of the tolerance: what all the subjects together may miss
 EXPLORERS = 30  # with this many at an observation, a bundle with a tenth of the mass is seen 19 times in 20
-PLENTY = 400  # for each subject: ten of them would fall on what may be missed, so a cheap check need go no further
+PLENTY = 10  # explorers that would fall on as much as may be missed: a cheap check need go no further
 PLAINLY = 10  # times what may be missed: a loss so large is no accident of a small check
 FIRST_BUDGET, USUAL_BUDGET, LAST_BUDGET = 2e5, 2e6, 2e8  # in particle-steps; the last takes about a second
 FEWEST_PARTICLES, MOST_PARTICLES = 16, 2**14
@@ -28,6 +28,11 @@ class Verdict(NamedTuple):
     is_sound: bool
     particles_to_explore: float  # in all, per subject, for enough explorers; infinite if too few were ever seen
     cost: int
+
+
+def too_rare(subjects: int) -> float:
+    """The weight, over the average, from which a path counts as missed. Its share times this is a least variance."""
+    return TOO_RARE * max(subjects / FEW_SUBJECTS, 1)
 
 
 def judge_guides(
@@ -46,15 +51,14 @@ def judge_guides(
     if study.model.is_linear_gaussian:  # the guide is then exact
         return Verdict(np.zeros(len(keys)), True, 0, 0)
     sweep = math.fsum(step_counts(study, guides))
-    too_rare = TOO_RARE * max(len(guides) / FEW_SUBJECTS, 1)
     allowed, cost = MISSED_SHARE * tolerance, 0
-    plenty = PLENTY * len(guides) * thorough / USUAL_BUDGET
+    plenty = PLENTY / allowed * len(guides) * thorough / USUAL_BUDGET
     budget = FIRST_BUDGET if sweep * NODES * FEWEST_PARTICLES < FIRST_BUDGET else thorough
     while True:
         particles = 2 ** int(np.log2(np.clip(budget / sweep / NODES, FEWEST_PARTICLES, MOST_PARTICLES)))
         rule = Sobol(int(max(budget / sweep / particles, NODES)), 2)
         explorers = {k: guide.with_particles(particles) for k, guide in guides.items()}
-        found = guide_coverage(level, regrouped(placed, under(rule, explorers)), keys, too_rare)
+        found = guide_coverage(level, regrouped(placed, under(rule, explorers)), keys, too_rare(len(guides)))
         cost += found.cost
         seen, missed = math.fsum(found.explorers), math.fsum(found.missed)
         is_thorough = budget >= thorough or seen >= plenty

@@ -16,7 +16,7 @@ from ..outer import AdaptiveGaussHermite, MonteCarlo, Sobol
 from ..outer.rules import Rule
 from .effort import Effort, sobol_rule
 from .filters import FIRST_DEFENDED, choose_filters
-from .guides import Verdict, judge_guides
+from .guides import Verdict, judge_guides, too_rare
 from .places import Places
 from .plan import Plan
 from .refusals import refuse_lasting_losses, refuse_lost_to_stiffness, why_filters_collapse
@@ -177,6 +177,7 @@ class Tuner:
             settings[k] = Setting(inner, settings[k].outer)
             if self.verdict.is_sound:
                 self.effort.particle_variance[k] = variance
+                self.effort.rare_weights[k] = self.verdict.missed[k] * too_rare(len(settings))
         for k in (k for k, choice in choices.items() if choice.variance == math.inf):
             [batch] = regrouped(placed, {k: settings[k]})
             raise ToleranceError(level.study.ids[k], "particles", why_filters_collapse(level, batch, keys))
@@ -273,7 +274,7 @@ class Tuner:
             if factors.max() <= LONGEST_LEAP:
                 break
             effort.size_particles(0 * variance, at_least=_leaps(factors))
-        effort.size_particles(variance)
+        effort.size_particles(np.maximum(variance, effort.rare_variance))
 
     def _set_final_rules(self) -> None:
         self.settings.update({k: each._replace(outer=self._final_rule(k)) for k, each in self.settings.items()})
