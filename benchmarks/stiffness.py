@@ -3,6 +3,7 @@
 python -m benchmarks.stiffness
 """
 
+import functools
 import time
 
 import numpy as np
@@ -65,15 +66,19 @@ def against_lsoda():
             return
 
 
-def at_steady_state():
-    model, times = models.saturable(), {}
-    for steady in (0, 1):
+def fit_to(model, data, seed):
+    return sde.fit(sde.Likelihood(model, data, threads=1), seed=seed, progress=False)
+
+
+def at_steady_state(studies=5):
+    """Each fit has a likelihood of its own, so that it chooses all its settings."""
+    model, times = models.saturable(), np.zeros((studies, 2))
+    for seed, steady in np.ndindex(times.shape):
         design = models.dosed_table(60, [0.5, 1, 2, 4, 6, 8, 12, 24], steady)
-        design.loc[design["AMT"] == 0, "DV"] = sde.simulate(model, sde.read_data(design), seed=1)["DV"].to_numpy()
-        lik = sde.Likelihood(model, sde.read_data(design), threads=1)
-        fit, times[steady] = seconds(lambda lik=lik: sde.fit(lik, seed=1, progress=False))
-        print(f"SS={steady}: {times[steady]:.1f} s, converged {fit.converged}")
-    print(f"The fit at steady state takes {times[1] / times[0]:.1f} times as long")
+        design.loc[design["AMT"] == 0, "DV"] = sde.simulate(model, sde.read_data(design), seed=seed)["DV"].to_numpy()
+        fit, times[seed, steady] = seconds(functools.partial(fit_to, model, sde.read_data(design), seed))
+        print(f"Study {seed}, SS={steady}: {times[seed, steady]:.1f} s, converged {fit.converged}")
+    print(f"The fits at steady state take {times[:, 1].sum() / times[:, 0].sum():.1f} times as long")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import sdepf as sde
+from sdepf.estimator import under
 from sdepf.inner import Kalman
 from sdepf.outer import AdaptiveGaussHermite, Laplace, Sobol
 from sdepf.outer.modes import WithSlopes, find_modes
@@ -177,6 +178,24 @@ def test_particles_against_the_forward_equation(seed, by_replay):
     sizes = pd.Series({name: max(abs(case.theta[name]), 0.3 * (name == "c1")) for name in names})
     assert_within_errors(found, truth, 1.5 / sizes, slack=0.15 / sizes)  # the slack is for the time step
     assert found.leaves_out == ["the time step"]
+
+
+def test_nodes_keep_pace_with_a_parameter_that_moves_a_narrow_mode():
+    """Km has no effect of its own, but the data fix Vm / Km far more closely than either."""
+    model = sde.Model(
+        observe=lambda x, p, t: sde.Normal(p.Vm / (p.Km + t), 0.01),
+        parameters={"Vm": sde.positive(2), "Km": sde.positive(3)},
+        effects={"Vm": sde.Effect(0.5)},
+    )
+    level = sde.Likelihood(model, models.table([0.1, 0.2], [0.75, 0.73])).subjects
+    thetas = np.array([[2, 3, 0.5], [2, 3.001, 0.5]])
+    placed = level.place_by_pilot(under(Sobol(32), {0: Kalman(1)}), thetas[0])
+    [followed] = level.carry({}, placed, thetas)
+    [afresh] = level.place_around(under(Laplace(), {0: Kalman(1)}), thetas)
+    moved, wanted = (np.diff(each.placement.centre.ravel()).item() for each in (followed, afresh))
+    assert moved == pytest.approx(wanted, rel=0.005)
+    widened = np.diff(np.log(followed.placement.scale.ravel())).item()
+    assert widened == pytest.approx(np.diff(np.log(afresh.placement.scale.ravel())).item(), abs=2e-5)
 
 
 def test_there_is_no_slope_where_the_likelihood_is_zero():

@@ -61,6 +61,25 @@ def test_nonlinear_workloads_match_a_grid_filter(name, inner, theta, truth):
     models.assert_close(lik.marginal(theta, seed=1), truth, 0.05, slack=0.002)
 
 
+def test_opposite_guided_particles_are_unbiased_and_vary_less_than_independent_ones():
+    model = sde.Model(
+        ["X"],
+        diffusion=lambda x, p, t: {"X": 0.2 * x.X},
+        initial=lambda p: {"X": 1},
+        observe=lambda x, p, t: sde.LogNormal(np.log(x.X), 0.2),
+    )
+    times, y, copies = np.array([1.0, 2, 3]), np.array([1.2, 0.9, 1.3]), 2000
+    logs = stats.multivariate_normal(-0.02 * times, 0.04 * (np.minimum.outer(times, times) + np.eye(3)))
+    truth = logs.logpdf(np.log(y)) - np.log(y).sum()
+    data = models.table(np.tile(times, copies), np.tile(y, copies), np.repeat(np.arange(copies), 3))
+    single, paired = (
+        np.exp(sde.Likelihood(model, data, Guided(size, 0.05, "rk4")).marginal(seed=1).by_subject["value"] - truth)
+        for size in (1, 2)
+    )
+    assert abs(paired.mean() - 1) < 4 * stats.sem(paired) < 0.01
+    assert paired.var() < single.var() / 4  # independent ones would give a half
+
+
 def test_a_poor_guide_is_still_unbiased():
     model, data = models.ou(lambda x, p, t: sde.Normal(np.sin(2 * x.X) + x.X, 0.7)), models.table(T, Y)
     reference = sde.Likelihood(model, data, Bootstrap(100_000, 0.25)).marginal(seed=1)

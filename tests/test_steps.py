@@ -204,6 +204,18 @@ def test_an_unstable_step_is_not_a_likelihood_of_zero():
         sde.Likelihood(slaved(), models.table(*SLAVED_AT), Bootstrap(64, 0.01)).marginal(seed=1)
 
 
+def test_a_true_zero_in_one_subject_does_not_hide_an_unstable_step_in_another():
+    model = sde.Model(
+        ["X"],
+        drift=lambda x, p, t: {"X": -p.RATE * x.X**3},
+        initial=lambda p: {"X": 1},
+        observe=lambda x, p, t: sde.Poisson(p.SEEN * x.X**2),
+    )
+    data = models.table([1, 1], [1, 0], [1, 2], RATE=[1, 1000], SEEN=[0, 1])
+    with pytest.raises(sde.ModelError, match=r"Subject 2.*unstable"):
+        sde.Likelihood(model, data, Kalman(0.1, "euler")).marginal()
+
+
 def test_the_antibody_model_and_a_saved_choice_of_steps(tmp_path):
     times, p = [0.04, 1, 7, 14, 21, 28], pd.Series({"CL": 0.2, "V": 3, "R0": 2})
     exact = integrate.solve_ivp(

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .jit import helper, inline, select
-from .maths import NAN, exp, maximum
+from .maths import NAN, exp, four_terms, maximum, six_terms
 from .tails import log_gammainc, log_gammaincc, log_ndtr
 
 SEARCHED = 12  # counts under this are exact
@@ -22,10 +22,9 @@ NORMAL_TAIL = (
 @inline
 def _chance_below(z: float) -> float:
     """Φ(z), with either tail good to 5e-9 of itself: finer than the noise, and cheaper than `special.erfc`."""
-    t, c = 4.0 / (4.0 + abs(z)), NORMAL_TAIL
-    q = t * t
-    high = (c[4] + t * c[5]) + q * (c[6] + t * c[7]) + (q * q) * (c[8] + t * c[9])
-    tail = t * ((c[0] + t * c[1]) + q * (c[2] + t * c[3]) + (q * q) * high) * exp(-0.5 * z * z)
+    t = 4.0 / (4.0 + abs(z))
+    series = four_terms(NORMAL_TAIL[:4], t) + (t * t) * (t * t) * six_terms(NORMAL_TAIL[4:], t)
+    tail = t * series * exp(-0.5 * z * z)
     return select(z < 0.0, tail, 1.0 - tail)
 
 

@@ -23,6 +23,16 @@ SMALLEST_NORMAL = 2.0**-1022
 
 
 @inline
+def six_terms(c: tuple[float, ...], q: float) -> float:
+    return (c[0] + q * c[1]) + (q * q) * ((c[2] + q * c[3]) + (q * q) * (c[4] + q * c[5]))
+
+
+@inline
+def four_terms(c: tuple[float, ...], q: float) -> float:
+    return (c[0] + q * c[1]) + (q * q) * (c[2] + q * c[3])
+
+
+@inline
 def _expm1_near_zero(r: float) -> float:
     """exp(r) - 1 for |r| <= log(2) / 2: a Chebyshev fit, grouped to shorten the dependency chain."""
     q = r * r

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .jit import bits64, from_bits64, inline, select
-from .maths import NAN, ROUNDER, exp, log, log1p
+from .maths import NAN, ROUNDER, exp, four_terms, log, log1p, six_terms
 
 U = np.uint64
 # π / 2 in parts of 26 bits, whose products with up to 2**27 quarter turns are exact. Beyond that, the error is
@@ -38,16 +38,6 @@ STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 
 
 
 @inline
-def _six_terms(c: tuple[float, ...], q: float) -> float:
-    return (c[0] + q * c[1]) + (q * q) * ((c[2] + q * c[3]) + (q * q) * (c[4] + q * c[5]))
-
-
-@inline
-def _four_terms(c: tuple[float, ...], q: float) -> float:
-    return (c[0] + q * c[1]) + (q * q) * (c[2] + q * c[3])
-
-
-@inline
 def _turned_sine(x: float, quarter_turns: float) -> float:
     """sin(x + quarter_turns π / 2)."""
     shifted = x * (2 / math.pi) + ROUNDER
@@ -55,8 +45,8 @@ def _turned_sine(x: float, quarter_turns: float) -> float:
     r = x - k * QUARTER_TURN[0] - k * QUARTER_TURN[1] - k * QUARTER_TURN[2] - k * QUARTER_TURN[3]
     r = select(abs(r) <= 1.0, r, select(abs(x) < math.inf, 0.0, NAN))  # from 2**50 on, x has no phase left
     q = r * r
-    sine = r + r * q * _six_terms(SINE, q)
-    cosine = 1.0 + q * (q * _six_terms(COSINE, q) - 0.5)
+    sine = r + r * q * six_terms(SINE, q)
+    cosine = 1.0 + q * (q * six_terms(COSINE, q) - 0.5)
     quadrant = bits64(shifted + quarter_turns)
     value = select((quadrant & U(1)) == U(0), sine, cosine)
     return from_bits64(bits64(value) ^ ((quadrant & U(2)) << U(62)))
@@ -78,8 +68,8 @@ def _tail(x: float) -> float:
     x = select(abs(x) > 28.0, 28.0, abs(x))
     t = (x - 4.0) / (x + 4.0)
     t6 = (t * t * t) * (t * t * t)
-    high = _six_terms(TAIL[12:18], t) + t6 * _four_terms(TAIL[18:], t)
-    series = _six_terms(TAIL[:6], t) + t6 * (_six_terms(TAIL[6:12], t) + t6 * high)
+    high = six_terms(TAIL[12:18], t) + t6 * four_terms(TAIL[18:], t)
+    series = six_terms(TAIL[:6], t) + t6 * (six_terms(TAIL[6:12], t) + t6 * high)
     # Rounding x² would cost x² ulp, so its leading bits are squared exactly.
     leading = from_bits64(bits64(x) & U(0xFFFFFFFFF8000000))
     rest = (leading - x) * (leading + x)
@@ -89,7 +79,7 @@ def _tail(x: float) -> float:
 @inline
 def erf(x: float) -> float:
     q = x * x
-    near_zero = x * (_six_terms(ERF[:6], q) + (q * q * q) * (q * q * q) * _four_terms(ERF[6:], q))
+    near_zero = x * (six_terms(ERF[:6], q) + (q * q * q) * (q * q * q) * four_terms(ERF[6:], q))
     return select(q < 0.25, near_zero, math.copysign(1.0 - _tail(x), x))
 
 
@@ -104,7 +94,7 @@ def _beyond_stirling(x: float) -> float:
     """log Γ(x) - (x - 1/2) log(x + 8) + x, by the series at x + 8 and eight steps down from there."""
     r = 1 / (x + 8.0)
     q = r * r
-    series = r * (STIRLING[0] + q * _six_terms(STIRLING[1:], q))
+    series = r * (STIRLING[0] + q * six_terms(STIRLING[1:], q))
     near = (x * r) * ((x + 1.0) * r) * (((x + 2.0) * r) * ((x + 3.0) * r))
     far = (1.0 - 4.0 * r) * (1.0 - 3.0 * r) * ((1.0 - 2.0 * r) * (1.0 - r))
     return series + (0.5 * math.log(2 * math.pi) - 8.0) - log(near * far)

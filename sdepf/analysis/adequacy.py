@@ -135,7 +135,7 @@ def _axis(study: Study, seen: np.ndarray, x: str) -> np.ndarray:
 
 def _rows(study: Study, theta: np.ndarray, x: str, by: str | None, corrected: bool, threads: int) -> pd.DataFrame:
     """What the check needs of each observation, in file order."""
-    data, in_file = study.data, np.argsort(study.source[study.observations])
+    data, in_file = study.data, study.file_order(study.observations)
     seen = study.observations[in_file]
     records = data.records[["TIME", "DV", "CENS"]]
     if by is not None:

@@ -115,6 +115,6 @@ def goodness_of_fit(lik: Likelihood, theta: Values = None, seed: int | None = No
             "CWRES": _conditional_residuals(study, errors, variance, (ahead - behind) / (2 * SLOPE_STEP)),
         }
     )
-    table = table.iloc[np.argsort(study.source[records])].reset_index(drop=True)
+    table = table.iloc[study.file_order(records)].reset_index(drop=True)
     table.attrs["seed"] = seed
     return table

@@ -195,4 +195,4 @@ def residuals(lik: Likelihood, theta: Values = None, seed: int | None = None) ->
     found = _autocorrelation(table)
     independence = chdtrc(len(found), ((found["value"] / found["se"]) ** 2).sum()) if len(found) else np.nan
     p_values = pd.Series({"uniformity": kstest(u, "uniform").pvalue, "independence": independence})
-    return Residuals(table.iloc[np.argsort(study.source[records])].reset_index(drop=True), found, p_values, seed)
+    return Residuals(table.iloc[study.file_order(records)].reset_index(drop=True), found, p_values, seed)

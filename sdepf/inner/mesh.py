@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdepf_kernels import meshes
+from sdepf_kernels import marching, meshes
 from sdepf_kernels.layout import INTERVAL, Cuts, Nodes, Program
 from sdepf_kernels.tiles import workspace
 from sdepf_kernels.timetable import timetable
@@ -56,6 +56,14 @@ class Mesh:
 
     def __repr__(self) -> str:
         return "mesh"
+
+    @property
+    def follows_states(self) -> bool:
+        return self.accuracy < math.inf
+
+    def for_time_alone(self) -> "Mesh":
+        """It asks no accuracy of the states, and cuts only where functions of time need it."""
+        return replace(self, accuracy=math.inf)
 
     def covers(self, study: Study, subjects: np.ndarray) -> bool:
         """It may have been loaded from a file, or made for other subjects or another model."""
@@ -114,7 +122,7 @@ def cheapest(study: Study, mesh: Mesh, scheme: Scheme, may_swap: bool, threads: 
     Where neither can follow the states, as when they chatter about a threshold, only functions of time are followed.
     """
     if study.model.diffusion and jumps_with_states(study.model.drift):
-        return replace(mesh, accuracy=math.inf), scheme  # a path without noise would chatter where no real one does
+        return mesh.for_time_alone(), scheme  # a path without noise would chatter where no real one does
     may_swap = may_swap and not scheme.is_implicit and bool(labels(study.model.drift, "state"))
     even = study.per_subject(study.steps(study.typical_gap, 1) + 1)
     implicit_work = ROSENBROCK.work * (NOISY_STEPS if study.model.is_stochastic else 1)
@@ -128,10 +136,10 @@ def cheapest(study: Study, mesh: Mesh, scheme: Scheme, may_swap: bool, threads: 
             return mesh, ROSENBROCK
         if explicit:
             return mesh, scheme
-    return replace(mesh, accuracy=math.inf), scheme
+    return mesh.for_time_alone(), scheme
 
 
-def _control(model: Model, mesh: Mesh, scheme: Scheme, longest: np.ndarray, most: int) -> meshes.Control:
+def _control(model: Model, mesh: Mesh, scheme: Scheme, longest: np.ndarray, most: int) -> marching.Control:
     """An implicit step forgets a fast state's noise, which does no harm where that averages out."""
     x = [Expr("state", label=k) for k in range(len(model.states))]
     has_noise = np.isin(range(len(x)), is_nonzero(np.array(model.diffusion, object).reshape(-1, len(x))).nonzero()[1])
@@ -139,7 +147,7 @@ def _control(model: Model, mesh: Mesh, scheme: Scheme, longest: np.ndarray, most
     if scheme.is_implicit and model.is_stochastic:
         curved = labels([*jacobian(model.drift, x).flat, *flatten(model.diffusion)], "state")
         variances[~(has_noise & np.isin(range(len(x)), curved))] = math.inf
-    return meshes.Control(len(x), scheme.is_implicit, mesh.accuracy, variances, has_noise, longest, most)
+    return marching.Control(len(x), scheme.is_implicit, mesh.accuracy, variances, has_noise, longest, most)
 
 
 class _TooMany(Exception):
@@ -163,7 +171,7 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
         before, halfway, coarse, arrived = np.zeros((4, program.states, lanes))
         peaks, stretch = np.zeros((control.states, lanes)), np.zeros((2, lanes))
         questions = np.zeros((lanes, *work.timetable.question.shape))
-        memory = meshes.Marching(before, halfway, coarse, arrived, peaks, stretch, questions)
+        memory = marching.Marching(before, halfway, coarse, arrived, peaks, stretch, questions)
         out = meshes.Found(
             np.empty((4 * most, 2)), np.zeros(1, np.int64), pieces, finest, ending, singular_at, masses, lost
         )

@@ -298,11 +298,7 @@ class Model:
     def noise_scales(self) -> list[str]:
         """The parameters that switch a noise or an effect off by being 0."""
         noise, population = [each for each in flatten(self.flow[1]) if each is not ZERO], self.population
-        at_zero = {
-            name: substitute(noise, {Expr("parameter", label=j): ZERO}) for j, name in enumerate(population.declared)
-        }
-        scales = [name for name, left in at_zero.items() if any(each is ZERO for each in left)]
-        return scales + [population.names[j] for j in population.omegas]
+        return [population.names[j] for j in [*_cancelling(noise), *population.omegas]]
 
     def measurement_scales(self) -> list[int]:
         """The positions of the parameters that only scale the errors of measurement."""
@@ -318,12 +314,14 @@ class Model:
 
     def divisors(self) -> list[int]:
         """The positions of the parameters at whose 0 some formula has a pole."""
-        denominators = [each.args[1] for each in nodes_of(self._expressions(), "divide")]
-        at_zero = {
-            j: substitute(denominators, {Expr("parameter", label=j): ZERO}) for j in labels(denominators, "parameter")
-        }
-        return [j for j, left in at_zero.items() if any(each is ZERO for each in left)]
+        return _cancelling([each.args[1] for each in nodes_of(self._expressions(), "divide")])
 
     def unused_parameters(self) -> list[str]:
         used = labels(self._expressions(), "parameter")
         return [name for j, name in enumerate(self.population.declared) if j not in used]
+
+
+def _cancelling(roots: list[Expr]) -> list[int]:
+    """The positions of the parameters that make one of these formulas 0 by being 0."""
+    at_zero = {j: substitute(roots, {Expr("parameter", label=j): ZERO}) for j in sorted(labels(roots, "parameter"))}
+    return [j for j, left in at_zero.items() if any(each is ZERO for each in left)]

@@ -26,7 +26,7 @@ def simulated(model: Model, data: Data, theta: Mapping[str, float], seed: int, t
     """The design of `data` with new observations, each censored if it lies beyond its output's limit."""
     study, records = Study(model, data, scored=False), data.records.copy()
     drawn = Simulation(study, study.theta(theta), seed, thread_count(threads)).draw(range(1))
-    in_file = np.argsort(study.source[study.observations])
+    in_file = study.file_order(study.observations)
     seen, values = study.observations[in_file], drawn.dv[in_file, 0]
     rows, output = records.loc[study.source[seen]], study.outputs_of(seen)
     if (lost := ~np.isfinite(values)).any():

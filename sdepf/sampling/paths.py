@@ -16,7 +16,7 @@ STAND_IN_PARTICLES = 64
 def observed_records(study: Study) -> np.ndarray:
     """In file order."""
     records = np.flatnonzero(study.kind == OBSERVE)
-    return records[np.argsort(study.source[records])]
+    return records[study.file_order(records)]
 
 
 def draw_paths(lik: Likelihood, target: Target, thetas: np.ndarray, z: np.ndarray, keys: np.ndarray) -> np.ndarray:

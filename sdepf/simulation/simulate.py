@@ -65,7 +65,7 @@ def simulate(
         raise ValueError(f"The state {clash.pop()!r} has the name of a column of the result. Rename the state.")
 
     drawn = Simulation(study, values, seed, thread_count(threads), dt, scheme).draw(range(replicates))
-    in_file = np.argsort(study.source[study.observations])
+    in_file = study.file_order(study.observations)
     replicate, row = np.nonzero(drawn.is_reached[in_file].T)
     own, events = study.observations[in_file[row]], drawn.events
     record, time = np.append(own, events.record), np.append(study.records[own, layout.TIME], events.time)

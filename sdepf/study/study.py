@@ -150,6 +150,10 @@ class Study(Timeline):
         """The records of the table's own."""
         return np.flatnonzero((self.kind == OBSERVE) & ~self.added)
 
+    def file_order(self, records: np.ndarray) -> np.ndarray:
+        """The permutation that puts these records in the order of their rows."""
+        return np.argsort(self.source[records])
+
     def per_subject(self, values: np.ndarray) -> np.ndarray:
         """Sum values given by record."""
         return np.add.reduceat(values, self.first[:-1])

@@ -59,7 +59,7 @@ def with_pieces(places: Places, subjects: np.ndarray, inner: InnerMethod, may_sw
         _, pieces, finest, _ = meshing(study, mesh, scheme)
         substeps = np.maximum.reduceat(study.gaps / np.maximum(longest, 1) / finest, study.first[:-1])
         if_equal = math.fsum(study.per_subject(longest) * np.maximum(substeps, 1))
-        needs_mesh = scheme.is_implicit or cut_at_switches(study.model).is_cut or mesh.accuracy == math.inf
+        needs_mesh = scheme.is_implicit or cut_at_switches(study.model).is_cut or not mesh.follows_states
         if not needs_mesh and if_equal <= EVEN_WITHIN[study.model.is_stochastic] * pieces.sum():
             return inner.using(dt=study.typical_gap), 0
         return inner.using(dt=mesh, scheme=scheme.name), pieces.sum()

@@ -1,13 +1,13 @@
 """Why there is no answer, in terms that the user can act on."""
 
 import contextlib
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..errors import ModelError, ToleranceError, TooLarge
-from ..estimator import Batch, Settings, SubjectLevel
+from ..estimator import Batch, Settings, SubjectLevel, partition
+from ..inner import InnerMethod
 from ..streams import spawn
 from .places import Places
 from .plan import Plan
@@ -57,15 +57,18 @@ def refuse_unstable_steps(request: Request, plan: Plan, values: np.ndarray) -> N
     lost = {k: plan.inners[k] for k, each in named.items() if not (each.is_exact_in_time or values[k] > ABSURD)}
     if not (lost and level.study.takes_steps):
         return
-    subject = next(iter(lost))
-    opened = replace(request, inner={subject: None})
+
+    def at_prior(inners: dict[int, InnerMethod]) -> np.ndarray:
+        values, subjects = np.zeros(len(level.study.ids)), np.array(list(inners))
+        for inner, which in partition(subjects, inners.get).items():
+            batch = level.at_prior(subjects[which], inner.pilot(), plan.theta)
+            values[batch.units] = level.run_at_mode(batch, 1, level.keys(0, "stability")).log_lik.ravel()
+        return values
+
     with contextlib.suppress(TooLarge):
-        pilots = lost[subject].pilot(), stable_steps(opened, Places(level, plan.theta))[subject]
-        batches = (level.at_prior(np.array([subject]), each, plan.theta) for each in pilots)
-        as_named, if_stable = (
-            level.run_at_mode(each, 1, level.keys(0, "stability")).log_lik.item() for each in batches
-        )
-        if not as_named > ABSURD and if_stable > as_named / 1e3:
+        opened = replace(request, inner=dict.fromkeys(lost))
+        as_named, if_stable = at_prior(lost), at_prior(stable_steps(opened, Places(level, plan.theta)))
+        for subject in np.flatnonzero(~(as_named > ABSURD) & (if_stable > as_named / 1e3)).tolist():
             raise ModelError(
                 f"Subject {level.study.ids[subject]}: the steps of {lost[subject]} are unstable at these parameters: "
                 "its paths overflow or leave the model's domain, but not on shorter steps. Leave `inner` open, "
@@ -76,7 +79,7 @@ def refuse_unstable_steps(request: Request, plan: Plan, values: np.ndarray) -> N
 def refuse_lost_to_stiffness(level: SubjectLevel, settings: Settings, lost: np.ndarray) -> None:
     """Where no mesh could follow the states, the subjects whose paths were all `lost` may only have unstable steps."""
     for k in np.flatnonzero(lost).tolist():
-        if (mesh := settings[k].inner.stepping.mesh) and mesh.accuracy == math.inf:
+        if (mesh := settings[k].inner.stepping.mesh) and not mesh.follows_states:
             raise ToleranceError(
                 level.study.ids[k],
                 "step",

@@ -36,6 +36,7 @@ REPLICATES = MonteCarlo(64)  # of the filter, where there are no effects: enough
 MOST_TRIALS = 40  # more than it takes to halve a step up to its limit
 MOST_TRIAL_NODES = 2048  # beyond this, a shorter step is cheaper than a more precise trial
 CHEAP_TRIAL = 2e7  # in particle-steps: some hundredths of a second
+THREE_STEPS = 2  # what a trial at three steps costs, in runs at the shortest
 LONGEST_LEAP = 32  # the most by which runs are multiplied without another trial
 
 
@@ -184,47 +185,31 @@ class Tuner:
 
     def _choose_step_and_nodes(self) -> None:
         """Trials get shorter steps or more nodes, until the last is near enough to the estimate to foretell it."""
-        level, subjects, effort = self.level, self.subjects, self.effort
+        level, effort = self.level, self.effort
         trial = StepBias.blank(len(level.study.ids), caution=(-2 if self.uses else 0) if self.repeated else 1)
         tried: dict[int, Setting] = {}
         losses: list[np.ndarray] = []
         for attempt in range(MOST_TRIALS):
             changed = {k: setting for k, setting in self.settings.items() if tried.get(k) != setting}
             tried |= changed
-            placed = self.places.by_inner(changed, afresh=effort.collapsed)
-            trial = trial.measured(level, placed, level.keys(0, f"step trial {attempt}"), coarsen=self.tunes_step)
-            effort.spent += trial.cost
-            effort.collapsed = np.flatnonzero(trial.collapsed).tolist()
-            if not self.has_noise:
-                effort.remember_rare_weights(trial.variance[subjects])
+            trial = self._measured(trial, changed, attempt)
             dead = trial.values[:, 0] == -np.inf
+            self.step_bias = trial if self.tunes_step and not dead.any() else None
             if dead.any() and (attempt >= 2 or not self.tunes_step):
-                self.step_bias = None
                 refuse_lost_to_stiffness(level, self.settings, dead & (trial.lost_share > 0) & self.tunes_step)
                 return  # the likelihood is zero, and the estimate will say where
+            if self.tunes_step and self._halves_doubted_steps(trial):
+                continue
 
-            enough: StepBias | None = trial
-            growth = np.ones(len(subjects))
-            if self.tunes_step:
-                self.step_bias = None if dead.any() else trial
-                doubted = off_the_power_law(trial)[subjects]
-                if doubted.any() and 2 * 2 * effort.costs[doubted].sum() < CHEAP_TRIAL:  # three steps cost twice one
-                    effort.shorten_steps(np.where(doubted, 2, 1))
-                    continue
-                enough = extrapolated(trial, self.bias_limit, self._final_costs(trial))
-                blamed = to_blame(enough or trial)[subjects]
-                is_unclear = (
-                    self.repeated and self.uses and not enough and not stands_out(trial)[subjects][blamed].any()
-                )
-                if (is_unclear or is_mostly_noise(enough or trial)) and effort.runs.max() < MOST_TRIAL_NODES:
-                    growth[blamed] = 4 if not enough or self._precision_pays(enough) else 1
-                elif not enough:
-                    losses.append(trial.lost_share * ~dead)
-                    refuse_lasting_losses(level, losses, self.bias_limit)
-                    effort.shorten_steps(np.where(blamed, 2, 1))
-                    continue
+            enough = extrapolated(trial, self.bias_limit, self._final_costs(trial)) if self.tunes_step else trial
+            growth = self._nodes_to_see_bias(trial, enough)
+            if not enough and (growth == 1).all():
+                losses.append(trial.lost_share * ~dead)
+                refuse_lasting_losses(level, losses, self.bias_limit)
+                effort.shorten_steps(np.where(to_blame(trial)[self.subjects], 2, 1))
+                continue
             if enough and self.tunes_nodes:
-                collapsed = trial.collapsed[subjects]  # by either level's doing
+                collapsed = trial.collapsed[self.subjects]  # by either level's doing
                 more = np.where(collapsed & self.tunes_filter & self.has_noise, 2, 1)
                 growth = np.max([growth, self._leaps_to_foretell(trial), 4 * collapsed / more], axis=0)
                 effort.multiply("particles", more)
@@ -232,6 +217,32 @@ class Tuner:
                 return self._extrapolate(enough)
             effort.set_nodes(effort.runs * growth)
         raise ToleranceError(effort.worst(effort.costs), "step", "the value does not settle as the step shrinks")
+
+    def _measured(self, trial: StepBias, changed: dict[int, Setting], attempt: int) -> StepBias:
+        level, effort = self.level, self.effort
+        placed = self.places.by_inner(changed, afresh=effort.collapsed)
+        trial = trial.measured(level, placed, level.keys(0, f"step trial {attempt}"), coarsen=self.tunes_step)
+        effort.spent += trial.cost
+        effort.collapsed = np.flatnonzero(trial.collapsed).tolist()
+        if not self.has_noise:
+            effort.remember_rare_weights(trial.variance[self.subjects])
+        return trial
+
+    def _halves_doubted_steps(self, trial: StepBias) -> bool:
+        """Those that are too long to extrapolate from, if another trial of them is cheap."""
+        doubted = off_the_power_law(trial)[self.subjects]
+        cost = 2 * THREE_STEPS * self.effort.costs[doubted].sum()
+        if halves := bool(doubted.any() and cost < CHEAP_TRIAL):
+            self.effort.shorten_steps(np.where(doubted, 2, 1))
+        return halves
+
+    def _nodes_to_see_bias(self, trial: StepBias, enough: StepBias | None) -> np.ndarray:
+        """The factors on a trial's nodes, where noise hides its bias and it would pay to know that better."""
+        blamed = to_blame(enough or trial)[self.subjects]
+        is_unclear = self.repeated and self.uses and not enough and not stands_out(trial)[self.subjects][blamed].any()
+        is_hidden = self.tunes_step and (is_unclear or is_mostly_noise(enough or trial))
+        pays = is_hidden and self.effort.runs.max() < MOST_TRIAL_NODES and (not enough or self._precision_pays(enough))
+        return np.where(blamed & bool(pays), 4, 1)
 
     def _leaps_to_foretell(self, trial: StepBias) -> np.ndarray:
         """The factors on a trial's nodes before its variance can be trusted to size the estimate."""
@@ -261,7 +272,7 @@ class Tuner:
         """Whether a trial with half the noise would cost less than the longer step that it allows would save."""
         share_saved = 1 - np.maximum(0.5 ** (1 / trial.orders[:, 0]), trial.multiple)
         saved = math.fsum(self._final_costs(trial) / trial.multiple * share_saved)
-        return self.uses * saved > 4 * 2 * self.effort.costs.sum()  # three steps cost about twice one
+        return self.uses * saved > 4 * THREE_STEPS * self.effort.costs.sum()
 
     def _size_particles(self) -> None:
         """By rehearsals with the final rule, the last of which is not far short."""
