@@ -22,7 +22,7 @@ THRESHOLDS = {
     "tuning.filters": dict.fromkeys(
         ["HEALTHY_VARIANCE", "AIMED_VARIANCE", "REPLICATES", "BOOTSTRAP_FOR_DEFENDED", "FIRST_DEFENDED"], ()
     ),
-    "tuning.guides": dict.fromkeys(["TOO_RARE", "MISSED_SHARE", "EXPLORERS", "PLAINLY", "FIRST_BUDGET"], ()),
+    "tuning.guides": dict.fromkeys(["TOO_RARE", "MISSED_SHARE", "EXPLORERS", "PLENTY", "PLAINLY", "FIRST_BUDGET"], ()),
     "tuning.meshes": {"SPREAD": (), "EVEN_WITHIN": ((1, 2), (3, 8)), "ACCURACY": (1e-4, 1e-2)},
     "tuning.steps": {
         "SETTLED": (),

@@ -32,7 +32,8 @@ def schedule_for(
     if timed:
         table, (count, sets, width) = timetable(program, schedule, nodes.subjects, 1, 0), nodes.parameters.shape
         every_set = np.repeat(nodes.subjects, sets), nodes.parameters.reshape(count * sets, width)
-        for subjects, parameters in (every_set, (nodes.subjects, nodes.typical)):
+        has_anchors = program.path_rows > 0  # which a guide finds at the typical parameters
+        for subjects, parameters in [every_set, *[(nodes.subjects, nodes.typical)] * has_anchors]:
             count_pieces(program, schedule, np.ascontiguousarray(subjects), np.ascontiguousarray(parameters), table)
     totals = study.per_subject(steps * pieces)[nodes.subjects]
     if (counts := study.per_subject(pieces)).max() >= MOST_PIECES:

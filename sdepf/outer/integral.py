@@ -100,8 +100,9 @@ def replicates_needed(rule: Rule, dim: int, noisy: bool) -> int:
 def _repeated(rule: Rule, dim: int, keys: np.ndarray, repeats: int) -> Points:
     if not rule.random:
         return Points(*(np.repeat(each, repeats, axis=1) for each in rule.points(dim, keys)))
-    points = rule.points(dim, spawn(keys, repeats).ravel())
-    return Points(*(each.reshape(len(keys), repeats * each.shape[1], *each.shape[2:]) for each in points))
+    distinct, which = np.unique(keys, return_inverse=True)  # many θ may share their random numbers
+    points = rule.points(dim, spawn(distinct, repeats).ravel())
+    return Points(*(each.reshape(len(distinct), repeats * each.shape[1], *each.shape[2:])[which] for each in points))
 
 
 class Sample(NamedTuple):
