@@ -23,4 +23,4 @@ nav:
   - Writing a model: [models.md, effects.md, events.md, data.md, dosing.md]
   - Computing: [likelihood.md, strategies.md, steps.md, diagnostics.md, scaling.md]
   - Analysing: [fitting.md, inference.md, adequacy.md, subjects.md, sampling.md]
-  - Reference: [migrating.md, methods.md, limits.md, benchmarks.md, architecture.md, api.md]
+  - Reference: [migrating.md, methods.md, limits.md, benchmarks.md, architecture.md, thresholds.md, api.md]

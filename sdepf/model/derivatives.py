@@ -45,7 +45,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "add": lambda f, a, b, da, db: da + db,
     "subtract": lambda f, a, b, da, db: da - db,
     "multiply": lambda f, a, b, da, db: da * b + a * db,
-    "divide": lambda f, a, b, da, db: -f * f * db if a is ONE else (da - f * db) / b,
+    "divide": lambda f, a, b, da, db: -f * f * db if a is ONE else (da - f * db) * (ONE / b),  # one for all slopes
     "checked": lambda f, a, da: da,
     "negative": lambda f, a, da: -da,
     "power": lambda f, a, b, da, db: b * a ** (b - 1) * da + where(f == 0, 0, f * np.log(a)) * db,
