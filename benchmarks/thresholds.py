@@ -39,8 +39,8 @@ THRESHOLDS = {
 HEADING = """# Thresholds
 
 This page is for someone who wants to change how the defaults choose. Each threshold has its reason beside it in the
-source. Here is what comes of lowering it and of raising it, on {} [random nonlinear models](benchmarks.md#nonlinear-models).
-`python -m benchmarks.thresholds` writes the page.
+source. `python -m benchmarks.thresholds` writes this table of what comes of lowering it and of raising it, on {}
+[random nonlinear models](benchmarks.md#nonlinear-models).
 
 A cell has a value, and then three figures: the work over the usual, as a geometric mean; the worst error beyond the
 step bias, in standard errors; and the largest standard error, which should not pass 0.1. Work is the particles' steps,

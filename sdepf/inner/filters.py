@@ -145,6 +145,7 @@ class Guided(ParticleFilter):
     """Particles are steered toward all the later observations, and weighed to make up for it.
 
     A few particles do the work of thousands of `Bootstrap`'s, and for a linear-Gaussian model one is exact.
+    They come in pairs with opposite noise, so an even number is best.
     A guide follows one bundle of paths, so the likelihood first looks for others. If it finds any, as when only
     the square of a state is observed, the filter is `defended`. See `ParticleFilter` for the other arguments.
 
@@ -153,7 +154,7 @@ class Guided(ParticleFilter):
     defended
         Only half the particles follow the guide. A quarter follow the model, and a quarter do so until the last
         step and then aim at the observation. They are resampled at every observation, and need to be about ten
-        times as many. With False, the likelihood decides.
+        times as many. They are not paired. With False, the likelihood decides.
     """
 
     defended: bool = False
