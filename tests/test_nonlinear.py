@@ -65,9 +65,11 @@ def test_random_models(seed):
 @pytest.mark.parametrize("seed", [1079, 1178])
 def test_an_error_that_pauses_as_the_step_shrinks_is_not_taken_for_the_limit(seed):
     case = nonlinear.Case(seed)
-    lik = sde.Likelihood(case.model, case.data)
-    result = lik.evaluate(lik.plan(lik.study.theta(case.theta)), seed=1, effort=64)
-    models.assert_close(result, case.exact(), 0.015, result.step_bias)
+    chosen = sde.Likelihood(case.model, case.data).marginal(case.theta, seed=1)
+    # On the same steps, but with bounded weights: so many runs of a guide alone would meet one of its rare ones.
+    inner = chosen.settings["inner"].map(lambda each: Guided(32, *each.step_arguments, defended=True))
+    result = sde.Likelihood(case.model, case.data, inner, sde.outer.Sobol(4096)).marginal(case.theta, seed=1)
+    models.assert_close(result, case.exact(), 0.015, chosen.step_bias)
 
 
 @pytest.mark.parametrize("inner", [None, Guided(64, 1, "rk4")])

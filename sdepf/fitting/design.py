@@ -65,4 +65,5 @@ def evaluated(objective: Objective, thetas: np.ndarray, variance: float = math.i
     variances[allowed] = np.maximum(
         (own + 2 * np.median(own)) / 3 + np.maximum(own - np.median(own), 0) ** 2, LEAST_VARIANCE
     )
+    variances[~np.isfinite(values)] = 1  # a likelihood of zero has no spread, but is no precise point
     return Points(thetas, values, variances, np.full(len(thetas), plan))

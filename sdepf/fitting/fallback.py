@@ -27,8 +27,8 @@ MOST_ROUNDS, SCALING_ROUNDS = 60, 4
 SCALING_FALL = 1.5  # what the likelihood should lose to either side of a parameter, once its scale is known
 WIDEST = 0.95  # the design's radius in standard errors, over the root of the dimension
 CUBIC_SHARE = 1.3  # of a point's noise: what the cubic terms may reach at that radius
-FORGOTTEN = 2.5  # radii, beyond which a point says nothing
-MOST_POINTS = 500  # in a regression beside its coefficients, the nearest first
+NEARBY, FORGOTTEN = 1.5, 2.5  # radii: within which a point counts in full, and beyond which it says nothing
+MOST_POINTS = 500  # in a regression beside its coefficients
 SE_ERROR_WANTED = 0.1  # relative
 NEAR_EDGE = 2.5  # the factor on the errors allowed there, where an error in a variance is a far smaller one in an SD
 # For each parameter, in likelihoods with a standard error of 0.1: past the first, standard errors may be rougher.
@@ -165,13 +165,15 @@ class Fallback:
     def _sample(self, chart: Chart, centre: np.ndarray, metric: np.ndarray, more: float) -> tuple[float, float]:
         """Add a round of points, with `more` times the weight of those nearby. Returns the central value and error."""
         dim, radius = len(centre), self._radius()
-        nearby = self.points.around(chart, centre, metric)[1] < 1.5 * radius
+        nearby = self.points.around(chart, centre, metric)[1] < NEARBY * radius
         count = max(4 * dim, min(more * nearby.sum(), MOST_POINTS / 5), (terms_in(dim) - nearby.sum()) / 2)
         shifts, central = radius * rings(dim, count, self._rng()), max(round(count / 20), 1)
         if not np.linalg.norm(np.linalg.solve(metric, chart.u(self._placed_at) - centre)) < radius:
             self._placed_at = self.search.theta
         thetas = np.vstack([self._placed_at, *[self.search.theta] * central, *chart.thetas(centre + shifts @ metric.T)])
-        weight = more * (1 / self.points.variances[nearby]).sum()
+        weights = 1 / self.points.variances[nearby]
+        displaced = weights[-MOST_POINTS:][: len(thetas)].sum() * (more > 0 and len(weights) > MOST_POINTS)
+        weight = more * weights.sum() + displaced  # the newest push the oldest out of the regression
         found = evaluated(self._objective, thetas, len(thetas) / weight if weight else math.inf, self._plan)
         self.points, self._variance = self.points.joined(found), float(np.median(found.variances))
         return found.values[1 : 1 + central].mean(), math.sqrt(found.variances[1 : 1 + central].mean() / central)
@@ -187,7 +189,9 @@ class Fallback:
         least_roughness = max(least_roughness, min(1.5 * relative.max(initial=0), WIDEST_LOG))
         for _ in range(3):
             x, distances = self.points.around(chart, u, metric)
-            kept = np.argsort(distances, kind="stable")[: MOST_POINTS + terms_in(len(u))]
+            # Later points are the more precise. To prefer the nearest would leave ever less to lean on.
+            order = np.lexsort((-np.arange(len(x)), np.maximum(distances, NEARBY * radius)))
+            kept = order[: MOST_POINTS + terms_in(len(u))]
             kept = kept[distances[kept] < FORGOTTEN * radius]
             surface = regress(x[kept], self.points.values[kept], self.points.noise(kept), least_roughness, self._rng())
             top = top_of(surface, metric, (u >= most) * 1.0 - (u <= least), np.isin(free, list(search.idle)))

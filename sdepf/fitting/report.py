@@ -61,7 +61,7 @@ def report(
         slopes = search.partial.jacobian(search.theta, list(search.active))[~unknown]
         covariance = pd.DataFrame(slopes @ local.root @ (slopes @ local.root).T, known, known)
         se[known], mc_se[known] = (np.linalg.norm(slopes @ root, axis=1) for root in (local.root, local.mc_root))
-        if local.influence is not None and local.influence.shape[1] > len(known):
+        if local.influence is not None and local.influence.shape[1] > len(known) and np.isfinite(local.influence).all():
             sandwich = pd.DataFrame(_sandwich(slopes @ local.influence), known, known)
         if (rough := (local.se_error > 2 * SE_ERROR_WANTED) & ~unknown).any():
             warnings.append(
