@@ -18,7 +18,7 @@ from .chart import WIDEST_LOG, Chart, power_slopes
 from .coordinates import Coordinates
 from .curvature import Curvature
 from .design import Points, evaluated, rings
-from .measure import MC_ERROR_ALLOWED, NEAR
+from .measure import FAR, MC_ERROR_ALLOWED, NEAR
 from .objective import Objective
 from .search import Precision, Search
 from .surface import LEAST_ROUGHNESS, WIDENING, Top, regress, terms_in, top_of
@@ -33,7 +33,6 @@ SE_ERROR_WANTED = 0.1  # relative
 NEAR_EDGE = 2.5  # the factor on the errors allowed there, where an error in a variance is a far smaller one in an SD
 # For each parameter, in likelihoods with a standard error of 0.1: past the first, standard errors may be rougher.
 PATIENCE, GIVING_UP = 2, 100
-FAR = 2.0  # standard errors from where the settings were chosen
 WIDEST_STEP = 1.0  # on a log scale
 
 

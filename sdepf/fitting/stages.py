@@ -16,12 +16,12 @@ from .causes import why_fitted_exactly
 from .confirm import confirm
 from .curvature import Curvature
 from .fallback import Fallback
+from .measure import FAR
 from .newton import Newton
 from .objective import Meter, Objective
 from .search import Search
 from .starts import recentre
 
-FAR = 1.0  # standard errors that θ may move before its settings are chosen again
 OPENED = 0.5  # of its starting value
 MOST_PLANS, MOST_TRIES = 4, 3
 
