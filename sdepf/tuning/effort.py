@@ -50,6 +50,7 @@ class Effort:
     settings: dict[int, Setting] = field(default_factory=dict)
     particle_variance: dict[int, float] = field(default_factory=dict)  # of one run, times its particles, if known
     rare_weights: dict[int, float] = field(default_factory=dict)  # the same from weights that a trial may not meet
+    unseen: float = 0  # the variance that such weights may add in any subject, as a share of what trials show
     spent: int = 0  # on trials
     collapsed: list[int] = field(default_factory=list)  # in the last trial, whose other findings on them are noise
 
@@ -78,7 +79,8 @@ class Effort:
     def factors(self, variance: np.ndarray) -> np.ndarray:
         """By how much to multiply each subject's effort, were its variance to fall as 1 / effort."""
         costs = self.costs * [inner.work for inner, _ in self.settings.values()]
-        return np.sqrt(variance / costs) * math.fsum(np.sqrt(variance * costs)) / (AIM * self.request.tolerance) ** 2
+        aim = (AIM * self.request.tolerance) ** 2 / (1 + self.unseen)
+        return np.sqrt(variance / costs) * math.fsum(np.sqrt(variance * costs)) / aim
 
     def remember_rare_weights(self, variance: np.ndarray) -> None:
         """A later trial may meet none of the large weights that made this one collapse, but the estimate could."""

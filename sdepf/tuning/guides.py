@@ -13,6 +13,7 @@ from .steps import step_counts
 
 TOO_RARE, FEW_SUBJECTS = 100, 50  # about the guided particles that a subject gets; more subjects get more each
 MISSED_SHARE = 0.25  # of the tolerance: what all the subjects together may miss
+LONG_TAIL = 0.25  # of that: from here on, a trial may show only half the variance
 EXPLORERS = 30  # with this many at an observation, a bundle with a tenth of the mass is seen 19 times in 20
 PLENTY = 10  # explorers that would fall on as much as may be missed: a cheap check need go no further
 PLAINLY = 10  # times what may be missed: a loss so large is no accident of a small check
@@ -33,6 +34,11 @@ class Verdict(NamedTuple):
 def too_rare(subjects: int) -> float:
     """The weight, over the average, from which a path counts as missed. Its share times this is a least variance."""
     return TOO_RARE * max(subjects / FEW_SUBJECTS, 1)
+
+
+def unseen_variance(verdict: Verdict, tolerance: float) -> float:
+    """As a share of a trial's. A guide that has rare paths in some subjects has a long tail of weights in all."""
+    return min(math.fsum(verdict.missed) / (LONG_TAIL * MISSED_SHARE * tolerance), 1) * verdict.is_sound
 
 
 def judge_guides(

@@ -16,7 +16,7 @@ from ..outer import AdaptiveGaussHermite, MonteCarlo, Sobol
 from ..outer.rules import Rule
 from .effort import Effort, sobol_rule
 from .filters import FIRST_DEFENDED, choose_filters
-from .guides import Verdict, judge_guides, too_rare
+from .guides import Verdict, judge_guides, too_rare, unseen_variance
 from .places import Places
 from .plan import Plan
 from .refusals import refuse_lasting_losses, refuse_lost_to_stiffness, why_filters_collapse
@@ -161,6 +161,7 @@ class Tuner:
         if self.tunes_step:
             guides = settled_under_noise(level, placed, keys)
         self.verdict = judge_guides(level, placed, guides, self.request.tolerance, keys)
+        self.effort.unseen = unseen_variance(self.verdict, self.request.tolerance)
         for k, guide in guides.items():
             settings[k] = Setting(guide if self.verdict.is_sound else self._defended(k, guide), settings[k].outer)
 
