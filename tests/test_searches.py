@@ -14,6 +14,7 @@ import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
 from sdepf.fitting import monitor
 from sdepf.fitting.confirm import confirm
+from sdepf.fitting.design import rings
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
 from sdepf.fitting.surface import regress
@@ -206,6 +207,16 @@ def test_a_regression_gives_the_slope_and_curvature_within_its_errors(seed, dim)
     for value, truth, noise in zip(found[2:4], (slope, np.eye(dim)), found[4:], strict=True):
         error = np.linalg.norm(noise, axis=0)
         assert error.max() < 0.12 and (abs(value - truth) < 4.5 * error).all()
+
+
+def test_a_wall_far_out_is_not_taken_for_the_curvature_at_the_top():
+    rng = np.random.default_rng(1)
+    x = np.vstack([np.zeros((30, 5)), 1.7 * rings(5, 400, rng)])
+    squares = (x**2).sum(axis=1)
+    values = -squares / 2 - squares**2 / 20 + 0.1 * rng.normal(size=len(x))
+    found = regress(x, values, 0.01 * np.eye(len(x)), 0.5, rng)
+    error = np.linalg.norm(np.trace(found.information_noise, axis1=1, axis2=2)) / 5
+    assert abs(np.trace(found.information) / 5 - 1) < 3 * error < 0.2
 
 
 def test_a_factor_keeps_an_axis_that_squaring_would_lose():

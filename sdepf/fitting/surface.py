@@ -41,8 +41,11 @@ def _remainder(x: np.ndarray) -> np.ndarray:
     inner = x @ x.T
     cubed = inner * inner * inner
     # One cubic term for each axis, |x|² x, passes for a slope. It is the likeliest, and the values show it least.
+    # So does one quartic term, |x|⁴, for a curvature.
     squares = np.diag(inner) * SKEWED / x.shape[1]
-    return np.outer(squares, squares) * inner + cubed / 36 + cubed * inner / 256 + np.diag(np.diag(inner) ** 5) / 14400
+    both = np.outer(squares, squares)
+    others = cubed / 36 + cubed * inner / 256 + np.diag(np.diag(inner) ** 5) / 14400
+    return both * inner + both * both / 4 + others
 
 
 def regress(x: np.ndarray, values: np.ndarray, noise: np.ndarray, least: float, rng: np.random.Generator) -> Surface:

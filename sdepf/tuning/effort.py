@@ -109,9 +109,8 @@ class Effort:
     def shorten_cheap_steps(self) -> None:
         """Under noise, trials cannot see a small departure from the power law. Take a margin where it costs little."""
         dearer = max(len(self.request.level.study.model.states) / FEW_STATES, 1) ** 2
-        spare = min(
-            min(CHEAP_ESTIMATE / dearer, self.request.cost_limit) / self.costs.sum(), MOST_STEPS / self.steps.max()
-        )
+        cheap = CHEAP_ESTIMATE * (1 + self.unseen) / dearer  # the margin for rare weights must not use this one up
+        spare = min(min(cheap, self.request.cost_limit) / self.costs.sum(), MOST_STEPS / self.steps.max())
         self.multiply("substeps", np.full(len(self.settings), 2 ** int(np.log2(np.clip(spare, 1, MOST_MARGIN)))))
 
     def size_particles(self, variance: np.ndarray, at_least: Any = 1) -> None:
