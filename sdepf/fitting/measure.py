@@ -13,7 +13,7 @@ from .quadratic import SPARE_SUBJECTS, Quadratic
 # In standard errors.
 SPACING_IF_EXACT, SPACING = 0.02, 0.1
 LAST_STEP, NEAR = 0.25, 0.5  # within the second, the curvature is about the same
-FAR = 1.0  # a move after which settings are chosen again: steps that have become too long add a false curvature
+FAR = 1.0  # a move after which the settings are chosen again
 MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.065, 0.1
 WANTED_IF_CHEAP = 0.02  # with few runs, a long tail makes their error look smaller than it is
 
