@@ -44,8 +44,8 @@ source. `python -m benchmarks.thresholds` writes this table of what comes of low
 
 A cell has a value, and then three figures: the work over the usual, as a geometric mean; the worst error beyond the
 step bias, in standard errors; and the largest standard error, which should not pass 0.1. Work is the particles' steps,
-trials included, with a guided step counted as {}. A dash means that no result changed: the threshold guards against
-something that these models do not have.
+trials included, with a guided step counted as {}. A dash means that no result changed, so these models say nothing
+of that threshold.
 
 {}.
 """

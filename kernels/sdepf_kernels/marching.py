@@ -11,7 +11,7 @@ from .layout import WITHIN, Program
 from .tiles import Workspace, apply, clock_row, padded
 from .timetable import BEGINS, LENGTH
 
-TINY = 1e-30  # a state's size until then
+TINY = 1e-30  # a state's size until a first sweep has found its peak
 SHARE_OF_SD = 0.2  # an error that is small beside the noise is small enough
 RUNAWAY = 4  # the second half of a piece moves no more than this many times as far as the first
 OVER_BY_HALFWAY = 0.1  # a move with less than this share in the second half of a piece is a transient
