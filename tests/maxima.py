@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from .nonlinear import _second_and_first_differences
+from .nonlinear import _flushed, _second_and_first_differences
 
 NAMES, POWERS = ("k", "c", "s", "a", "omega_c"), np.array([1, 1, 2, 2, 2])
 LEAST = np.array([0, -np.inf, 0, 0.012**2, 0])  # a narrower density would slip through the fine grid
@@ -34,6 +34,7 @@ def likelihood_of(problem, y, ends, effects):
     cells = np.arange(POINTS * FINER) / FINER
     x, fine = (problem.theta["x0"] + spacing * (each - start) for each in (np.arange(POINTS), cells))
     refine = np.sinc(cells[:, None] - np.arange(POINTS)) * np.exp(-(((cells[:, None] - np.arange(POINTS)) / 10) ** 2))
+    refine = _flushed(refine)
     second, first = _second_and_first_differences(POINTS, spacing)
     z = np.linspace(-4.8, 4.8, effects)
     weights = np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
@@ -41,12 +42,12 @@ def likelihood_of(problem, y, ends, effects):
     @functools.lru_cache(maxsize=256)
     def move(k, c, s):
         drift, noise = replace(problem, theta={"k": k, "c": c, "s": s, "omega_c": 0}).coefficients(x, 0)
-        return linalg.expm(problem.unit * (second * noise**2 / 2 - first * drift))
+        return _flushed(linalg.expm(problem.unit * (second * noise**2 / 2 - first * drift)))
 
     @functools.lru_cache(maxsize=8)
     def density(a):
         seen = replace(problem, theta={"a": a}).seen(fine[:, None, None])
-        return seen.pmf(y) if problem.kind[2] == "counts" else seen.pdf(y)
+        return _flushed(seen.pmf(y) if problem.kind[2] == "counts" else seen.pdf(y))
 
     def without_noise(k, c, a, omega):
         own, z = replace(problem, theta={"k": k, "c": c, "s": 0, "a": a, "omega_c": omega}), np.linspace(-5, 5, 201)
@@ -92,7 +93,7 @@ def maximum_near(problem, y, ends, values):
     """From these values of the `NAMES`."""
     w = np.maximum(np.array(values, float) ** POWERS, LEAST)
     for _ in range(25):
-        f = likelihood_of(problem, y, ends, 2 * int(np.clip(20 * w[4] ** 0.5, 5, 25)) + 1)
+        f = likelihood_of(problem, y, ends, 2 * int(np.clip(45 * w[4] ** 0.5, 6, 30)) + 1)
         sizes = np.maximum(abs(w), [0.2, 0.3, 0.02, 2e-3, 0.05])
         value, gradient, information = _derivatives(f, w, 2e-3 * sizes)
         inside = (w > LEAST) | (gradient > 0)

@@ -52,6 +52,11 @@ def _second_and_first_differences(points, spacing):
     return second / spacing**2, linalg.toeplitz(-ahead, ahead) / spacing
 
 
+def _flushed(values):
+    """Products that underflow are slow."""
+    return np.where(abs(values) < 1e-60, 0, values)
+
+
 @dataclass(frozen=True)
 class Problem:
     """One state that starts at x0, with a normal effect on the constant c in its drift."""
@@ -85,12 +90,12 @@ class Problem:
         x = self.theta["x0"] + spacing * (np.arange(points) - start)
         second, first = _second_and_first_differences(points, spacing)
         seen = self.seen(x[:, None, None])
-        density = seen.pmf(y) if self.kind[2] == "counts" else seen.pdf(y)
+        density = _flushed(seen.pmf(y) if self.kind[2] == "counts" else seen.pdf(y))
         zs = np.linspace(-5.25, 5.25, effects)
         total = np.zeros(len(y))
         for z in zs:
             drift, noise = self.coefficients(x, z)
-            move = linalg.expm(self.unit * (second * noise**2 / 2 - first * drift))
+            move = _flushed(linalg.expm(self.unit * (second * noise**2 / 2 - first * drift)))
             mass = np.outer(np.arange(points) == start, np.ones(len(y)))
             for j, gap in enumerate(np.diff(self.ticks, prepend=0)):
                 for _ in range(gap):
@@ -144,13 +149,16 @@ def model_of(kind, count):
 
 
 class Case:
-    """Consecutive seeds go through the kinds, each with one state and with two."""
+    """Consecutive seeds go through the kinds, each with one state and with two.
 
-    def __init__(self, seed):
+    `size` multiplies both the subjects and each one's observations.
+    """
+
+    def __init__(self, seed, size=1):
         rng = np.random.default_rng(seed)
         kind, count = KINDS[seed // 2 % len(KINDS)], 1 + seed % 2
-        subjects, unit = rng.integers(4, 11), rng.uniform(0.3, 0.8)
-        ticks = np.cumsum(rng.integers(1, 3, size=rng.integers(4, 9)))
+        subjects, unit = size * rng.integers(4, 11), rng.uniform(0.3, 0.8)
+        ticks = np.cumsum(rng.integers(1, 3, size=size * rng.integers(4, 9)))
         self.label = f"{', '.join(kind)}, {count} state{'s' * (count - 1)}"
         self.model = model_of(kind, count)
         self.theta = dict(

@@ -13,15 +13,11 @@ T, Y = np.array([0, 0.4, 0.4, 1.1, 2, 3.5]), np.array([0.2, -0.5, -0.3, 0.9, 1.4
 INCREMENTS, MEANS = exact.euler_ou(T, Y, 1, 1, 0.3, 0.25)
 
 
-@pytest.mark.parametrize("resample_below", [0, 0.5, 1])
-def test_the_bootstrap_filter_is_unbiased_with_few_particles(resample_below):
+@pytest.mark.parametrize("resampling", [*({"resample_below": each} for each in (0, 0.5, 1)), {"ordered": True}])
+def test_the_bootstrap_filter_is_unbiased_with_few_particles(resampling):
     copies = 3000
     data = models.table(np.tile(T, copies), np.tile(Y, copies), np.repeat(np.arange(copies), len(T)))
-    values = (
-        sde.Likelihood(models.ou(), data, Bootstrap(13, 0.25, resample_below=resample_below))
-        .marginal(seed=1)
-        .by_subject["value"]
-    )
+    values = sde.Likelihood(models.ou(), data, Bootstrap(13, 0.25, **resampling)).marginal(seed=1).by_subject["value"]
     ratio = np.exp(values - INCREMENTS.sum())
     assert abs(ratio.mean() - 1) < 4 * stats.sem(ratio) < 0.12
     assert INCREMENTS.sum() - values.mean() > 4 * stats.sem(values)  # whereas the mean of logs is too low

@@ -14,10 +14,10 @@ import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
 from sdepf.fitting import monitor
 from sdepf.fitting.confirm import confirm
-from sdepf.fitting.design import rings
+from sdepf.fitting.design import Stars, turned
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
-from sdepf.fitting.surface import regress
+from sdepf.fitting.surface import Errors, regress
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal
 
@@ -97,6 +97,14 @@ def test_fits_where_paths_cannot_be_replayed(seed):
     assert fit.converged and (fit.mc_se / fit.se).max() <= 0.25
     assert distances.max() < 0.3
     assert np.nanmin(ratios) > 0.7 and np.nanmax(ratios) < 1.4
+
+
+@pytest.mark.long
+def test_a_ridge_that_logarithms_would_bend_is_followed_to_its_top():
+    case = Case(16)  # the drift is linear in k and c, and the data say little more than their ratio
+    distances, ratios = errors_of(case, fit := fit_of(case, 16))
+    assert fit.converged and distances.max() < 0.25
+    assert np.nanmin(ratios) > 0.6 and np.nanmax(ratios) < 1.4
 
 
 @pytest.mark.long
@@ -203,20 +211,35 @@ def test_a_regression_gives_the_slope_and_curvature_within_its_errors(seed, dim)
     x, slope = rng.normal(size=(300, dim)) * 0.8, rng.normal(size=dim)
     values = x @ slope - (x**2).sum(axis=1) / 2 + x[:, 0] ** 3 / 12 + 0.1 * rng.normal(size=300)
     values[0] += 3  # as from one large weight
-    found = regress(x, values, 0.01 * np.eye(300), 0, rng)
-    for value, truth, noise in zip(found[2:4], (slope, np.eye(dim)), found[4:], strict=True):
+    found = regress(x, values, Errors(*[0.01 * np.eye(300)] * 2), 0)
+    for value, truth, noise in zip(found[3:5], (slope, np.eye(dim)), found[5:], strict=True):
         error = np.linalg.norm(noise, axis=0)
         assert error.max() < 0.12 and (abs(value - truth) < 4.5 * error).all()
 
 
 def test_a_wall_far_out_is_not_taken_for_the_curvature_at_the_top():
     rng = np.random.default_rng(1)
-    x = np.vstack([np.zeros((30, 5)), 1.7 * rings(5, 400, rng)])
+    x = 1.7 * turned(5, 40, rng).reshape(-1, 5)
     squares = (x**2).sum(axis=1)
     values = -squares / 2 - squares**2 / 20 + 0.1 * rng.normal(size=len(x))
-    found = regress(x, values, 0.01 * np.eye(len(x)), 0.5, rng)
+    found = regress(x, values, Errors(*[0.01 * np.eye(len(x))] * 2), 0.5)
     error = np.linalg.norm(np.trace(found.information_noise, axis1=1, axis2=2)) / 5
     assert abs(np.trace(found.information) / 5 - 1) < 3 * error < 0.2
+
+
+def test_stars_report_the_errors_of_noise_that_is_shared_and_differs_by_direction():
+    rng, slope_sd, found = np.random.default_rng(3), np.array([0.6, 0.05, 0.05]), []
+    for _ in range(60):
+        x = turned(3, 12, rng)
+        covariances = (x * slope_sd**2) @ x.swapaxes(1, 2) + 1e-4 * (np.eye(7) + 1) * np.outer(*[np.arange(7) > 0] * 2)
+        noise = x @ (slope_sd[:, None] * rng.normal(size=(12, 3, 1))) + rng.normal(size=(12, 1, 1))
+        values = noise[..., 0] + 0.01 * rng.normal(size=(12, 7)) - (x**2).sum(axis=2) / 2
+        errors = Stars(x, values, covariances, *np.ones((3, 12))).errors(np.ones((12, 7), bool))
+        surface = regress(x.reshape(-1, 3), values.ravel(), errors, 0)
+        found.append([surface.gradient, np.linalg.norm(surface.gradient_noise, axis=0)])
+    scatter, reported = np.sqrt(np.mean(np.square(found), axis=0))
+    assert abs(scatter[0] / reported[0] - 1) < 0.3  # three of its standard errors, and the margin for cubic terms
+    assert (scatter[1:] < 1.3 * reported[1:]).all() and reported[1:].max() < reported[0] / 2
 
 
 def test_a_factor_keeps_an_axis_that_squaring_would_lose():

@@ -9,6 +9,7 @@ from .jit import Floats, Integers, helper, kernel
 from .layout import GUIDE_LANES, LANES, OBSERVE, STRIDE, TWIST, Nodes, Program, Schedule
 from .maths import INF
 from .noise import assign_stream, uniform
+from .ordering import Sorter, draw_in_order, sorter
 from .tiles import Workspace, padded, reach
 from .timetable import lay_out, same_timing
 from .weights import hedge, normalise, systematic
@@ -18,6 +19,7 @@ class FilterSettings(NamedTuple):
     particles: int
     resample_below: float
     sight: int  # how far a guide looks
+    order_by: Integers  # the states in whose order to resample, if any
 
 
 class FilterOutput(NamedTuple):
@@ -40,12 +42,16 @@ class FilterMemory(NamedTuple):
     cells: Integers  # where in the tiles, counted from their start, the particle's first row is
     chosen: Integers
     history: Integers  # (position, particle): its parent; one position unless paths are traced
+    sorter: Sorter
 
 
-def filter_memory(particles: int, positions: int) -> FilterMemory:
+def filter_memory(filters: int, settings: FilterSettings, positions: int) -> FilterMemory:
+    particles, to_sort = filters * settings.particles, settings.particles * bool(settings.order_by.size)
     history = np.zeros((positions, particles), np.uint32)
     log_weights, weights, spare = np.zeros((3, particles))
-    return FilterMemory(log_weights, weights, spare, np.zeros(particles, np.uint64), history[0].copy(), history)
+    return FilterMemory(
+        log_weights, weights, spare, np.zeros(particles, np.uint64), history[0].copy(), history, sorter(to_sort)
+    )
 
 
 def tiles_needed(program: Program, filters: int, particles: int) -> int:
@@ -124,7 +130,7 @@ def run_filters(
 
     The nodes of a block belong to one subject, whose last record is an observation.
     """
-    log_weights, weights, spare, _, chosen, history = memory
+    log_weights, weights, spare, _, chosen, history, _ = memory
     particles, tracing = settings.particles, out.lineage.size > 0
     for b in range(blocks.size - 1):
         first, end = blocks[b], blocks[b + 1]
@@ -186,7 +192,12 @@ def run_filters(
                             spare[i] = row[own_cells[i]]
                         hedge(log_w, spare[:particles], w)
                     drawn = ancestors[own]
-                    systematic(w, u, offset, drawn)
+                    if settings.order_by.size:
+                        draw_in_order(w, u, work.flat_tiles, settings.order_by, own_cells, memory.sorter, drawn)
+                        for i in range(particles):
+                            drawn[i] += offset
+                    else:
+                        systematic(w, u, offset, drawn)
                     for state in range(program.states if program.mixes < 0 else program.mixes):
                         row = work.flat_tiles[state * STRIDE :]
                         _gather(row, cells, drawn, spare[:particles])

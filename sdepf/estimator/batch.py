@@ -35,7 +35,6 @@ class Noise(Enum):
 
     REPLAYED = auto()  # the paths of the first row's filters: cheap and smooth, but sound only near that row's θ
     COMMON = auto()  # filters of their own, on the same random numbers
-    SEPARATE = auto()
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,9 @@ class Batch:
         _, count, names = thetas.shape
         rows = np.broadcast_to(thetas, (len(self.units), count, names)).reshape(len(self.units) * count, names)
         return replace(self, thetas=rows, placement=first.repeated(count))
+
+    def coupled(self) -> Self:
+        return replace(self, inner=self.inner.coupled(), members=tuple(each.coupled() for each in self.members))
 
     def split(self, nodes_per_row: int) -> Iterator[Self]:
         """In parts that fit in memory."""

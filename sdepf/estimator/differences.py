@@ -1,14 +1,16 @@
 """Differences in the log-likelihood between nearby θ, to whatever precision is paid for."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from ..logspace import log_sum, shares
-from .batch import CHUNK, Batch, Outcome
+from .batch import CHUNK, Batch, Outcome, partition
 
 POOLS = 16  # of units, whose deviations are added up
 MOST_REPLICATES = 64  # kept apart per unit, which gives a variance to a fifth; more are pooled
+EVEN_SHARE = 0.2  # of the mean variance, added to each: a rare large weight may not have been seen yet
 USUAL_REPLICATES = 16  # of a rule, for judging how many repeats fit in memory
 
 
@@ -38,19 +40,38 @@ class Differences:
         self._at_once = max(CHUNK // (points * USUAL_REPLICATES * nodes), 1)
         self._logs = np.full((len(self._rank), points, MOST_REPLICATES), -np.inf)
         self._replicates = np.zeros(len(self._rank), int)
+        self._costs, self._multiples = np.zeros(len(self._rank)), np.ones(len(self._rank))
+        self._efforts = np.zeros(len(self._rank), int)  # these three are in the units' own order
         self.effort = 0
         self.particles_run = 0
         self.extend(1)
 
     def extend(self, effort: int) -> None:
-        """Add this many times the settings' own nodes and particles."""
-        for begin in range(0, effort, self._at_once):
-            for outcome in self._draw(self._batches, min(self._at_once, effort - begin)):
-                self._pool(self._rank[outcome.batch.units], outcome.replicates)
-                first_rows = outcome.terms.logs[0].size * len(outcome.batch.units)
-                self.particles_run += first_rows * max(outcome.particles, 1)
-                self._on_cost(int(outcome.cost.sum()))
+        """Add this many times the settings' own nodes and particles; or their cost, if they have been shared out."""
         self.effort += effort
+        due = np.maximum(np.round(self.effort * self._multiples).astype(int), 1) - self._efforts
+        parts = [(batch, partition(batch.units, lambda unit: int(due[unit]))) for batch in self._batches]
+        for more in np.unique(due[due > 0]).tolist():
+            batches = [batch.take(which[more]) for batch, which in parts if more in which]
+            for begin in range(0, more, self._at_once):
+                self._run(batches, min(self._at_once, more - begin))
+
+    def share_out(self, variances: np.ndarray) -> None:
+        """From now on, give units effort by Neyman's rule, given their `unit_variances` in other runs than these."""
+        costs = np.maximum(self._costs / self._efforts, 1)
+        multiples = np.sqrt((variances + EVEN_SHARE * math.fsum(variances) / len(variances) + 1e-300) / costs)
+        multiples *= math.fsum(costs) / math.fsum(multiples * costs)
+        self._multiples = 2 ** (np.round(2 * np.log2(multiples)) / 2)  # few distinct ones make for large batches
+        self.extend(0)
+
+    def _run(self, batches: list[Batch], effort: int) -> None:
+        for outcome in self._draw(batches, effort):
+            units = outcome.batch.units
+            self._pool(self._rank[units], outcome.replicates)
+            self._efforts[units] += effort
+            self._costs[units] += outcome.cost.reshape(len(units), -1).sum(axis=1) * outcome.batch.inner.work
+            self.particles_run += outcome.terms.logs[0].size * len(units) * max(outcome.particles, 1)
+            self._on_cost(int(outcome.cost.sum()))
 
     def _pool(self, rows: np.ndarray, logs: np.ndarray) -> None:
         """Deal the replicates out in turn, and add them on the natural scale, where they are unbiased."""
@@ -86,9 +107,15 @@ class Differences:
             (((shares(self._logs, axis=2) ** 2).sum(axis=2) - 1 / kept) * kept / np.maximum(kept - 1, 1)).clip(0).sum(0)
         )
 
+    def _deviations_by_unit(self) -> np.ndarray:
+        weights, kept = shares(self._logs, axis=2), np.minimum(self._replicates, MOST_REPLICATES)
+        return ((weights - weights[:, :1]) * np.sqrt(kept / np.maximum(kept - 1, 1))[:, None, None])[..., : kept.max()]
+
     def deviations(self) -> np.ndarray:
         """(draw, θ): terms whose sums of products are the Monte Carlo covariance of `gains`, by the delta method."""
-        weights, kept = shares(self._logs, axis=2), np.minimum(self._replicates, MOST_REPLICATES)
-        by_unit = (weights - weights[:, :1]) * np.sqrt(kept / np.maximum(kept - 1, 1))[:, None, None]
-        pooled = [by_unit[k::POOLS, :, : kept.max()].sum(axis=0).T for k in range(min(POOLS, len(kept)))]
-        return np.concatenate(pooled)
+        by_unit = self._deviations_by_unit()
+        return np.concatenate([by_unit[k::POOLS].sum(axis=0).T for k in range(min(POOLS, len(by_unit)))])
+
+    def unit_variances(self) -> np.ndarray:
+        """Of each unit's gains together, at an effort of 1."""
+        return (self._deviations_by_unit() ** 2).sum(axis=(1, 2))[self._rank] * self._efforts

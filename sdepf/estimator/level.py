@@ -211,8 +211,8 @@ class Level(ABC):
     def _apply_by_row(self, batch: Batch, keys: np.ndarray, repeats: int) -> Outcome:
         """Only the outcome's `replicates` are by unit."""
         rows = batch.rows_per_unit
-        streams = np.repeat(keys, rows) if batch.noise is Noise.COMMON else spawn(keys, rows).ravel()
-        outcome = self.apply(replace(batch, units=np.repeat(batch.units, rows), alike=rows), streams, repeats)
+        by_row = replace(batch.coupled(), units=np.repeat(batch.units, rows), alike=rows)
+        outcome = self.apply(by_row, np.repeat(keys, rows), repeats)
         return outcome._replace(batch=batch, replicates=outcome.replicates.reshape(len(keys), rows, -1))
 
     def collect(self, outcomes: Iterable[Outcome]) -> Contributions:

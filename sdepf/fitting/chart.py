@@ -10,7 +10,7 @@ import numpy as np
 
 from ..model import Model
 
-WIDEST_LOG = 0.5  # the standard error of a logarithm
+WIDEST_LOG, NEARLY_LINEAR = 0.5, 0.05  # standard errors of a logarithm
 SHORT_OF_EDGE = 0.08  # in standard errors: a filter cannot weigh a measurement whose SD is 0
 
 
@@ -37,13 +37,15 @@ class Chart:
     limits: np.ndarray  # of w, likewise
 
     @classmethod
-    def around(cls, model: Model, theta: np.ndarray, positions: list[int], se: np.ndarray) -> "Chart":
+    def around(
+        cls, model: Model, theta: np.ndarray, positions: list[int], se: np.ndarray, widest: float = WIDEST_LOG
+    ) -> "Chart":
         """Given the standard errors of w."""
         population, powers = model.population, powers_of(model)[positions]
         scales = [population.parameters[population.names[j]].scale for j in positions]
         edges = np.array([(each.low, each.high) for each in scales], float).reshape(-1, 2).T
         room = abs(theta[positions] ** powers - edges).min(axis=0)
-        outward = np.array([[-1], [1]]) * np.maximum(se / WIDEST_LOG - room, 0)
+        outward = np.array([[-1], [1]]) * np.maximum(se / widest - room, 0)
         short = np.minimum(SHORT_OF_EDGE * se, room) * np.isin(positions, model.measurement_scales())
         return cls(theta, positions, powers, edges + outward, edges + [[1], [0]] * short)
 

@@ -51,7 +51,7 @@ class _Probe:
         self._bend_error = 2 * search.precision.se_error.max()
         model, active = objective.estimator.study.model, list(search.active)
         root = power_slopes(model, search.theta, active)[:, None] * search.precision.root
-        self.chart = Chart.around(model, search.theta, active, np.linalg.norm(root, axis=1))
+        self.chart = Chart.around(model, search.theta, active, np.linalg.norm(root, axis=1), search.widest_log)
         root = root / self.chart.slopes(search.theta)[:, None]
         self.centre, self.se = self.chart.u(search.theta), np.linalg.norm(root, axis=1)
         axes, spread, _ = np.linalg.svd(root / self.se[:, None], full_matrices=False)

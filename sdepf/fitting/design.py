@@ -1,69 +1,102 @@
-"""Where the sturdy search takes its likelihoods, and what it keeps of them."""
+"""Where the sturdy search takes its likelihoods, and what it keeps of them.
+
+They come in *stars*: a centre, and a point to either side of it along each of some axes. A star's filters share their
+random numbers, so that most of their error cancels in the gains over the centre. Stars are independent.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..estimator import Noise
 from .chart import Chart
 from .objective import Objective
+from .surface import Errors
 
-NOISIEST = 0.45  # a point's standard error: with more, the logarithm's bias would matter
-LEAST_VARIANCE = 1e-4
-STEP_BIAS = 0.1
+NOISIEST = 0.45  # a gain's standard error
+NOISIEST_UNIT = 0.2  # of one unit's own log-likelihood: with more, the logarithm's bias would matter
+LEAST_VARIANCE = 1e-7
+LEVEL_VARIANCE = 4.0  # of what a star's values have in common; so large that only its gains count
 MOST_EFFORT = 256
-INNER_RING = 0.62  # of the radius: two rings tell a slope from a cubic term
+INNER_RING = 0.5  # of the radius: two rings tell a slope from a cubic term
 
 
-class Points(NamedTuple):
-    thetas: np.ndarray
-    values: np.ndarray
-    variances: np.ndarray
-    plans: np.ndarray  # a number for the settings that each was run with
+class Stars(NamedTuple):
+    thetas: np.ndarray  # (star, point, names): the centre, the points to one side, and those to the other
+    values: np.ndarray  # (star, point)
+    covariances: np.ndarray  # (star, point, point): of the gains, by their own replicates
+    variances: np.ndarray  # (star,): of the centre's value
+    efforts: np.ndarray  # (star,): in runs of the search's settings
+    unit_variances: np.ndarray  # (star, unit): see `Differences`
 
     @classmethod
-    def none(cls, names: int) -> "Points":
-        return cls(np.zeros((0, names)), *np.zeros((3, 0)))
+    def none(cls, names: int, dim: int, units: int) -> "Stars":
+        size = 2 * dim + 1
+        shapes = (size, names), (size,), (size, size), (), (), (units,)
+        return cls(*(np.zeros((0, *shape)) for shape in shapes))
 
-    def joined(self, other: "Points") -> "Points":
-        return Points(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, *others: "Stars") -> "Stars":
+        return Stars(*map(np.concatenate, zip(self, *others, strict=True)))
 
-    def noise(self, which: np.ndarray) -> np.ndarray:
-        """The covariance of some of the values. Those with the same settings share the bias of their steps."""
-        return np.diag(self.variances[which]) + STEP_BIAS**2 * (self.plans[which] == self.plans[which, None])
+    def take(self, which: np.ndarray) -> "Stars":
+        return Stars(*(each[which] for each in self))
+
+    @property
+    def bend_variances(self) -> np.ndarray:
+        """(star,): of the mean gain at two opposite points. Noise that is linear in θ has no part in it."""
+        opposite = np.diagonal(self.covariances[:, 1:, 1:], self.values.shape[1] // 2, axis1=1, axis2=2)
+        own = np.diagonal(self.covariances[:, 1:, 1:], axis1=1, axis2=2)
+        return np.maximum((own.mean(axis=1) + opposite.mean(axis=1)) / 2, LEAST_VARIANCE)
+
+    def errors(self, which: np.ndarray) -> Errors:
+        """Of the values at which this (star, point) is true."""
+        same = np.eye(self.values.shape[1])
+        opposite = block_diag(0, np.roll(same[1:, 1:], len(same) // 2, axis=0))
+        kinds = np.array([block_diag(0, same[1:, 1:]), opposite, block_diag(0, 1 - same[1:, 1:]) - opposite])
+        # A point's own variance is noisy, and is large just when its value is far off. So a star's are averaged.
+        means = np.einsum("sij,kij->sk", self.covariances, kinds) / np.maximum(kinds.sum(axis=(1, 2)), 1)
+        averaged = np.einsum("sk,kij->sij", means, kinds)
+        averaged += np.maximum(self.covariances - 3 * averaged, 0) * same
+        kept, common = np.ix_(which.ravel(), which.ravel()), LEVEL_VARIANCE + LEAST_VARIANCE * same
+        return Errors(*(block_diag(*(each + common))[kept] for each in (averaged, self.covariances)))
 
     def around(self, chart: Chart, centre: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each one's place in units of the `metric`, and its distance; infinite if it is of no use."""
+        """Each point's place in units of the `metric`, and its distance; infinite if it is of no use."""
         with np.errstate(invalid="ignore"):
             x = (chart.u(self.thetas) - centre) @ np.linalg.inv(metric).T
-            distances = np.linalg.norm(x, axis=1)
+            distances = np.linalg.norm(x, axis=2)
         return x, np.where(np.isfinite(distances) & np.isfinite(self.values), distances, np.inf)
 
 
-def rings(dim: int, count: float, rng: np.random.Generator) -> np.ndarray:
-    """About `count` points: opposite pairs along randomly turned axes, on two rings within a radius of 1."""
-    frames = np.linalg.qr(rng.standard_normal((max(round(count / (2 * dim)), 2), dim, dim)))[0]
-    half = np.vstack(list(frames * np.resize([1, INNER_RING], len(frames))[:, None, None]))
-    return np.vstack([half, -half])
+def rays(axes: np.ndarray) -> np.ndarray:
+    """The shifts of a star's points, given its axes as rows."""
+    return np.vstack([np.zeros(axes.shape[1]), axes, -axes])
 
 
-def evaluated(objective: Objective, thetas: np.ndarray, variance: float = math.inf, plan: int = 0) -> Points:
-    """Each on noise of its own, with about this `variance` or less. The first θ places the nodes."""
-    allowed = np.array([objective.admits(each) for each in thetas])
-    values, variances = np.full(len(thetas), -np.inf), np.ones(len(thetas))
-    if (found := objective.differences(thetas[allowed], Noise.SEPARATE)) is None:
-        return Points(thetas, values, variances, np.full(len(thetas), plan))
-    wanted = np.clip(variance, LEAST_VARIANCE, NOISIEST**2)
-    while (short := np.median(found.variances()) / wanted) > 1.4 and found.effort < MOST_EFFORT:
-        if objective.meter.is_spent:
+def turned(dim: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The shifts for `count` stars with randomly turned axes, on two rings within a radius of 1."""
+    frames = np.linalg.qr(rng.standard_normal((count, dim, dim)))[0]
+    return np.array([rays(each * ring) for each, ring in zip(frames, np.resize([1, INNER_RING], count), strict=True)])
+
+
+def evaluated(objective: Objective, thetas: np.ndarray, effort: int = 1) -> Stars:
+    """One star, with this `effort`, or more if its gains would say too little."""
+    allowed, units = np.array([objective.admits(each) for each in thetas]), len(objective.estimator.ids)
+    values, covariance = np.full(len(thetas), -np.inf), np.zeros((len(thetas), len(thetas)))
+    if not allowed[0] or (found := objective.differences(thetas[allowed], Noise.COMMON)) is None:
+        return Stars(thetas[None], values[None], covariance[None], np.ones(1), np.zeros(1), np.zeros((1, units)))
+    found.extend(0 if found.is_exact else min(effort, MOST_EFFORT) - 1)
+    while found.effort < MOST_EFFORT and not objective.meter.is_spent:
+        in_gains = np.median((found.deviations()[:, 1:] ** 2).sum(axis=0)) if allowed[1:].any() else 0
+        if not (short := max(in_gains / NOISIEST**2, found.variances()[0] / units / NOISIEST_UNIT**2)) > 1.4:
             break
         found.extend(math.ceil(found.effort * min(short - 1.2, 3)))
-    own = found.variances()
-    values[allowed] = found.values() + own / 2
-    # A point's own variance is itself noisy; and where it is large, so is the doubt about the logarithm's bias.
-    variances[allowed] = np.maximum(
-        (own + 2 * np.median(own)) / 3 + np.maximum(own - np.median(own), 0) ** 2, LEAST_VARIANCE
+    values[allowed] = found.values() + found.variances() / 2
+    deviations = found.deviations() * np.isfinite(values[allowed])  # a likelihood of zero is left out
+    covariance[np.ix_(allowed, allowed)] = deviations.T @ deviations
+    variance = np.maximum(found.variances()[:1], LEAST_VARIANCE)
+    return Stars(
+        thetas[None], values[None], covariance[None], variance, np.array([found.effort]), found.unit_variances()[None]
     )
-    variances[~np.isfinite(values)] = 1  # a likelihood of zero has no spread, but is no precise point
-    return Points(thetas, values, variances, np.full(len(thetas), plan))

@@ -18,7 +18,7 @@ MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.065, 0.1
 WANTED_IF_CHEAP = 0.02  # with few runs, a long tail makes their error look smaller than it is
 
 CLEAR = 3  # times its noise: a step that shows the way
-PASSING_EFFORT, MOST_EFFORT = 8, 256  # past the second, the sturdy search is the cheaper
+PASSING_EFFORT, MOST_EFFORT, MOST_OF_PARTICLES = 8, 256, 24
 SE_ERROR_WANTED = 0.06  # relative
 # Particles or nodes per subject: the limits are on what is cheap, on what is wanted, and on what is needed.
 RUNS_CHEAP, RUNS_WANTED, RUNS_ALLOWED = 3e3, 5e5, 4e6
@@ -73,13 +73,18 @@ def quadratic_from(source: Source, coordinates: Coordinates, theta: np.ndarray, 
     return Quadratic(found, coordinates, theta, source.metric)
 
 
-def refine(source: Source, local: Quadratic, objective: Objective, is_rough: bool) -> bool:
+def most_effort(objective: Objective, theta: np.ndarray) -> int:
+    """Past this, the sturdy search is the cheaper."""
+    return MOST_OF_PARTICLES if objective.has_particles(theta) else MOST_EFFORT
+
+
+def refine(source: Source, local: Quadratic, objective: Objective, theta: np.ndarray) -> bool:
     """Spend more on the `source`, unless it already shows the way on or is as precise as a maximum must be."""
     subjects = len(objective.estimator.ids)
     is_no_ridge = not local.flat.any() and subjects >= len(local.se) + SPARE_SUBJECTS  # a secant would fall off one
     if isinstance(source, ByScores) and is_no_ridge and source.look_wider():
         return True
-    wanted = MC_ERROR_WANTED if is_rough or source.runs > RUNS_CHEAP * subjects else WANTED_IF_CHEAP
+    wanted = MC_ERROR_WANTED if objective.is_lumpy(theta) or source.runs > RUNS_CHEAP * subjects else WANTED_IF_CHEAP
     log_bias = local.error**2 / math.sqrt(subjects)  # about the shift that it gives the estimates
     for_slope = max(((local.mc_se / local.se).max() / wanted) ** 2, log_bias / wanted)
     for_curvature = max((local.se_error.max() / SE_ERROR_WANTED) ** 2, local.unmeasured)
@@ -92,7 +97,7 @@ def refine(source: Source, local: Quadratic, objective: Objective, is_rough: boo
         source.is_exact
         or max(for_slope, for_curvature) <= 1
         or objective.meter.is_spent
-        or source.effort >= MOST_EFFORT
+        or source.effort >= most_effort(objective, theta)
         or source.runs > (RUNS_WANTED if is_precise(local) else RUNS_ALLOWED) * subjects
         or (local.flat.any() and source.effort >= 2 * PASSING_EFFORT)
     ):

@@ -15,7 +15,7 @@ from .objective import Objective
 from .quadratic import SPARE_SUBJECTS, Quadratic
 from .search import Search
 
-MOST_STEPS, MOST_STEPS_OF_PARTICLES = 150, 10  # and two for each parameter
+MOST_STEPS, MOST_STEPS_OF_PARTICLES = 150, 6  # and two for each parameter, or one
 MOST_FAILURES = 3  # of a line search after a survey
 TOLERANCE, PILOT_TOLERANCE = 1e-3, 0.05  # the last step without noise, in standard errors
 STALLED, STALLING = 0.1, 6  # the gain in a pilot over so many steps
@@ -47,8 +47,8 @@ class Newton:
     def run(self) -> None:
         search, objective = self._search, self._objective
         search.problem = None
-        steps = MOST_STEPS_OF_PARTICLES if objective.has_particles(search.start) else MOST_STEPS
-        steps += 2 * len(search.free)
+        dim = len(search.free)
+        steps = MOST_STEPS_OF_PARTICLES + dim if objective.has_particles(search.start) else MOST_STEPS + 2 * dim
         for _ in range(steps):
             if objective.meter.is_spent:
                 search.problem = objective.meter.problem
@@ -104,9 +104,11 @@ class Newton:
         local = measure.quadratic_from(source, coordinates, theta, last)
         is_pinned = self._boundary.pin(local)  # no effort can measure a curvature that an edge has flattened
         is_kept = not is_pinned and (not objective.is_rough or (self._needs_survey and local.length < 2))
-        while is_kept and measure.refine(source, local, objective, objective.is_lumpy(theta)):
+        while is_kept and measure.refine(source, local, objective, theta):
             local = measure.quadratic_from(source, coordinates, theta, last)
-        if source.effort >= measure.MOST_EFFORT and not (is_precise(local) and measure.is_surveyed(local)):
+        if source.effort >= measure.most_effort(objective, theta) and not (
+            is_precise(local) and measure.is_surveyed(local)
+        ):
             search.problem = _verdict(search, local) or "Monte Carlo error hides the curvature"
             return None
         self._curvature.update(

@@ -12,6 +12,8 @@ import numpy as np
 
 from ..errors import NoSteadyState
 from ..estimator import Batch, Differences, Level, Noise, Scores, Settings, Tangents
+from ..inner.workers import RECORD_WORK
+from ..tuning import step_counts
 
 NOTICEABLE = 3e9  # steps of a bootstrap particle with one state: some seconds
 JUMP_WORK = 12  # of those, for each kind of jump in a step
@@ -52,6 +54,7 @@ class Objective:
     to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray  # from the vector that callers work with
     trusts_pilot: bool = True
     is_rough: bool = False  # whether it is only to get near the maximum
+    unit_variances: np.ndarray | None = None  # if known, effort is shared out by them
     _draws: Iterator[int] = field(default_factory=itertools.count)
     _modes: list[Batch] = field(default_factory=list)  # the pilot's, at the latest θ
     _places: list[Batch] = field(default_factory=list)  # and where the nodes went from there
@@ -78,10 +81,14 @@ class Objective:
 
     @property
     def _root_of_work(self) -> float:
-        model = self.estimator.study.model
-        work = max(inner.work for inner, _ in self.settings.values()) * len(model.states) ** 2
-        work += JUMP_WORK * len(model.jumps)
-        return math.sqrt(self.meter.spent * max(work, 1) / NOTICEABLE)
+        return math.sqrt(self.meter.spent * self._work_of_a_step / NOTICEABLE)
+
+    @cached_property
+    def _work_of_a_step(self) -> float:
+        study, inners = self.estimator.study, {k: inner for k, (inner, _) in self.settings.items()}
+        work = max(inner.work for inner in inners.values()) * len(study.model.states) ** 2
+        work += JUMP_WORK * len(study.model.jumps)
+        return float(max(work, 1) * (1 + RECORD_WORK * len(study.gaps) / step_counts(study, inners).sum()))
 
     def is_lumpy(self, thetas: np.ndarray) -> bool:
         """Whether its slope is dear to measure closely."""
@@ -125,12 +132,12 @@ class Objective:
         found = self.differences(theta[None])
         return (-math.inf, 0.0) if found is None else (float(found.values()[0]), math.sqrt(found.variances()[0]))
 
-    def fresh_value(self, theta: np.ndarray) -> tuple[float, float]:
-        """For a θ too far from the last for its modes to be followed; to a few hundredths, if that is cheap."""
+    def fresh_value(self, theta: np.ndarray, variance: float = 1e-3) -> tuple[float, float]:
+        """For a θ too far from the last for its modes to be followed; with this `variance`, if that is cheap."""
         self.forget_places()
         if (found := self.differences(theta[None])) is None:
             return -math.inf, 0.0
-        while found.variances()[0] > 1e-3 and found.effort < 16:
+        while found.variances()[0] > variance and found.effort < 16:
             found.extend(found.effort)
         return float(found.values()[0]), math.sqrt(found.variances()[0])
 
@@ -146,7 +153,10 @@ class Objective:
         if not self.admits(thetas):
             return None
         try:
-            return self.estimator.differences(self._placed(thetas), self._fresh_keys, self.meter.add, noise)
+            found = self.estimator.differences(self._placed(thetas), self._fresh_keys, self.meter.add, noise)
+            if self.unit_variances is not None and not found.is_exact:
+                found.share_out(self.unit_variances)
+            return found
         except NoSteadyState:
             return None
 

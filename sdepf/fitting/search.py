@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.population import Population
+from .chart import WIDEST_LOG
 from .coordinates import Coordinates
 from .correlations import PartialCorrelations
 
@@ -36,6 +37,7 @@ class Search:
     pinned: set[int] = field(default_factory=set)  # at an edge of their range
     inert: set[int] = field(default_factory=set)  # that change nothing while those are
     unbounded: set[int] = field(default_factory=set)  # along which the likelihood rises for ever
+    widest_log: float = WIDEST_LOG  # of the `Chart` on which the likelihood is most nearly quadratic
     precision: Precision | None = None
     problem: str | None = None  # why it has not converged
 

@@ -44,10 +44,11 @@ class Stages:
     curvature: Curvature = field(default_factory=Curvature)
     fallback: Fallback = field(init=False)
     _plan: Plan | None = None
-    _is_doubted: bool = False  # whether the fast search has failed, so that its curvature is not to be believed
 
     def __post_init__(self) -> None:
-        self.fallback = Fallback(self.search, self.lik.model, self._planned, self.on_step, self.seed)
+        self.fallback = Fallback(
+            self.search, self.lik.model, len(self.lik.estimator.ids), self._planned, self.on_step, self.seed
+        )
 
     def run(self) -> None:
         if self.stage is Stage.PILOT:
@@ -60,8 +61,6 @@ class Stages:
             self.stage = Stage.FAST
         if self.stage is Stage.FAST and self._fast():
             return
-        if self.stage is Stage.FAST and self.curvature.is_surveyed and not (self._is_doubted or self._quiet):
-            self.fallback.take_up(self.curvature)
         self.stage = Stage.STURDY
         self._sturdy()
 
@@ -168,7 +167,6 @@ class Stages:
                 if not plan.trusts_guide:  # near a barrier, the least change sends a replayed path to the other side
                     return False
                 before, target = search.theta, self._target(plan, f"fit {attempt} {stage}")
-                self._is_doubted = True
                 Newton(search, self.curvature, target, self.on_step).run()
                 if search.problem or search.distance_from(before) < FAR:
                     break
@@ -200,7 +198,8 @@ class Stages:
             if search.problem:
                 return
             assert self._plan
-            if not (doubt := confirm(search, self._target(self._plan, f"last check {attempt}"))):
+            check = self._target(self._plan, f"last check {attempt}")
+            if not (doubt := confirm(search, replace(check, unit_variances=self.fallback.unit_variances))):
                 return
             if doubt.higher is not None:
                 come_in(search, doubt.higher)

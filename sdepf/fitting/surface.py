@@ -11,7 +11,6 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 LEAST_ROUGHNESS = 0.3  # the size of a third derivative, in standard errors
-DRAWS = 200  # that stand for the errors
 VAGUE, DECISIVE = 1e4, 3
 SETTLED = 0.15  # standard errors of noise in a step, for each parameter
 CLIFF = 2  # a fall in log-likelihood, beyond twice the usual one
@@ -21,10 +20,18 @@ WIDENING = 2.5  # the most by which one look can raise a standard error
 EXPECTED, DOUBT = 0.6, 2  # the curvature, which leans toward a wider design; and its SD, in those of a third derivative
 
 
+class Errors(NamedTuple):
+    """Two covariances of some values."""
+
+    to_weigh_by: np.ndarray
+    measured: np.ndarray
+
+
 class Surface(NamedTuple):
     """Each noise has a first axis of draws, whose sums of products are the covariance of the errors."""
 
     value: float
+    evidence: float
     roughness: float
     gradient: np.ndarray
     information: np.ndarray
@@ -48,11 +55,8 @@ def _remainder(x: np.ndarray) -> np.ndarray:
     return both * inner + both * both / 4 + others
 
 
-def regress(x: np.ndarray, values: np.ndarray, noise: np.ndarray, least: float, rng: np.random.Generator) -> Surface:
-    """`x` (point, dim) is in units of about a standard error, and `noise` is the covariance of the `values`.
-
-    The roughness is sought from the `least` up.
-    """
+def regress(x: np.ndarray, values: np.ndarray, errors: Errors, least: float) -> Surface:
+    """`x` (point, dim) is in units of about a standard error. The roughness is sought from the `least` up."""
     dim, (rows, columns) = x.shape[1], np.triu_indices(x.shape[1])
     design = np.column_stack([np.ones(len(x)), x, -x[:, rows] * x[:, columns] / (1 + (rows == columns))])
     remainder, top, best = _remainder(x), values.max(), -math.inf
@@ -68,7 +72,7 @@ def regress(x: np.ndarray, values: np.ndarray, noise: np.ndarray, least: float, 
         return -log_volume - upper[-1, -1] ** 2 / 2, lower, upper
 
     falls = np.quantile(values, 0.9) - values  # a cliff to one side says little of the top
-    noise = noise + np.diag(np.maximum(falls - CLIFF - 2 * np.median(falls), 0) ** 2)
+    noise = errors.to_weigh_by + np.diag(np.maximum(falls - CLIFF - 2 * np.median(falls), 0) ** 2)
 
     # A filter's estimate has a long tail. One value that its neighbours belie must not pass for roughness.
     _, lower, upper = solved(4 * (least := max(least, LEAST_ROUGHNESS)), noise)
@@ -79,17 +83,21 @@ def regress(x: np.ndarray, values: np.ndarray, noise: np.ndarray, least: float, 
     noise = noise + np.diag(np.maximum(excess, 0) * STRAY**2 / np.diag(inverse))
 
     for roughness in least * 2.0 ** np.arange(20):
-        evidence, _, upper = solved(roughness, noise)
+        evidence, *factors = solved(roughness, noise)
         if evidence > best:
-            best, chosen, size = evidence, upper, roughness
+            best, (lower, upper), size = evidence, factors, roughness
         elif evidence < best - DECISIVE:
             break
-    draws = np.linalg.qr(rng.standard_normal((max(DRAWS, design.shape[1]), design.shape[1])))[0]
-    found = solve_triangular(chosen[:-1, :-1], np.column_stack([chosen[:-1, -1], draws.T])).T
+
+    # The weights take the noise to be alike in all directions, but the errors must show where it is not.
+    influence = solve_triangular(upper[:-1, :-1], cho_solve((lower, True), design).T, trans="T")
+    spread, axes = np.linalg.eigh(influence @ (errors.measured - errors.to_weigh_by) @ influence.T)
+    draws = axes * np.sqrt(np.maximum(1 + spread, 0))
+    found = solve_triangular(upper[:-1, :-1], np.column_stack([upper[:-1, -1], draws])).T
     information = np.zeros((len(found), dim, dim))
     information[:, rows, columns] = information[:, columns, rows] = found[:, 1 + dim :]
     return Surface(
-        top + found[0, 0], size, found[0, 1 : 1 + dim], information[0], found[1:, 1 : 1 + dim], information[1:]
+        top + found[0, 0], best, size, found[0, 1 : 1 + dim], information[0], found[1:, 1 : 1 + dim], information[1:]
     )
 
 

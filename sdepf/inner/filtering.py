@@ -73,7 +73,7 @@ def filter_nodes(
         tiles = tiles_needed(program, filters, particles)
         times = timetable(program, schedule, own.subjects, LANES, tiles)
         work = workspace(program, tiles, slots[own.subjects].max(initial=0), times, stop)
-        memory = filter_memory(filters * particles, positions if paths else 1)
+        memory = filter_memory(filters, settings, positions if paths else 1)
         lineage = np.zeros((len(own.keys), positions, paths), np.uint32)
         share = FilterOutput(*(each[part] for each in out))._replace(lineage=lineage)
         run_filters(program, schedule, blocks, own, settings, work, memory, share)

@@ -1,8 +1,8 @@
 """Particle filters. Their estimates are unbiased for the model as discretised by `scheme` and `dt`."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ FEWEST_IN_SKETCH = 16
 UNGUIDED = 32  # particles to try in place of each guided one
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ParticleFilter(InnerMethod):
     """What the particle filters share.
 
@@ -42,6 +42,9 @@ class ParticleFilter(InnerMethod):
         Cuts every step again. Unlike a smaller `dt`, this shortens the steps of the shortest gaps too.
     resample_below
         Resample systematically when the effective sample size falls under this share of the particles.
+    ordered
+        Resample at every observation, in order of the states. With one seed, the estimates at nearby parameters
+        then have nearly the same error. Fits and gradients do so by themselves where they need it.
     """
 
     particles: int
@@ -49,6 +52,7 @@ class ParticleFilter(InnerMethod):
     scheme: str = "euler"
     substeps: int = 1
     resample_below: float = 0.5
+    ordered: bool = field(default=False, kw_only=True, repr=False)
     has_particles: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -56,6 +60,13 @@ class ParticleFilter(InnerMethod):
         check_stepping(self.dt, self.scheme, self.substeps, may_be_open=False)
         if not (is_number(self.resample_below) and 0 <= self.resample_below <= 1):
             raise ValueError(f"resample_below must lie between 0 and 1, not {self.resample_below!r}.")
+
+    def __repr__(self) -> str:
+        shown = [each.name for each in fields(self) if each.repr or getattr(self, each.name)]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    def coupled(self) -> Self:
+        return self.using(ordered=True)
 
     def particle_count(self, study: Study, theta: np.ndarray) -> int:
         return self.particles if study.model.has_noise(theta) else 0
@@ -65,7 +76,7 @@ class ParticleFilter(InnerMethod):
 
     @property
     def _resampling(self) -> float:
-        return float(self.resample_below)
+        return 1.0 if self.ordered else float(self.resample_below)
 
     @property
     @abstractmethod
@@ -83,7 +94,9 @@ class ParticleFilter(InnerMethod):
         course = course_for(
             study, self._equations if particles else particle_equations, self.stepping, nodes, threads, coarsening
         )
-        return *course, FilterSettings(max(particles, 1), self._resampling, sight)
+        model = study.model
+        order_by = [k for k in range(len(model.states)) if self.ordered and k not in model.restarting]
+        return *course, FilterSettings(max(particles, 1), self._resampling, sight, np.array(order_by, np.int64))
 
     def run(
         self, study: Study, nodes: Nodes, particles: int, threads: int, coarsenings: tuple[int, ...] = (1,)
@@ -115,7 +128,7 @@ class ParticleFilter(InnerMethod):
         return filter_nodes(*given, threads, drawn=drawn)[0], drawn
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Bootstrap(ParticleFilter):
     """Particles follow the model's own noise, are weighed at each observation, and are resampled.
 
@@ -140,7 +153,7 @@ class Bootstrap(ParticleFilter):
         return particle_equations
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Guided(ParticleFilter):
     """Particles are steered toward all the later observations, and weighed to make up for it.
 
@@ -157,15 +170,16 @@ class Guided(ParticleFilter):
         times as many. They are not paired. With False, the likelihood decides.
     """
 
-    defended: bool = False
+    defended: bool = field(default=False, repr=False)
     does: ClassVar[str] = "simulates paths steered toward the data; unbiased"
     check: ClassVar[str] = "other paths that fit as well"
     has_guide: ClassVar[bool] = True
     overhead: ClassVar[int] = GUIDE_PASSES
     work: ClassVar[float] = GUIDED_WORK
 
-    def __repr__(self) -> str:
-        return super().__repr__()[:-1] + ", defended=True" * self.defended + ")"
+    def coupled(self) -> Self:
+        """A guide's own particles seldom need resampling."""
+        return super().coupled() if self.defended else self
 
     @property
     def is_defended(self) -> bool:

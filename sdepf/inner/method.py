@@ -159,6 +159,10 @@ class InnerMethod(ABC):
         """A cheap version of this method, good enough to show where the pilot is wrong."""
         return self
 
+    def coupled(self) -> Self:
+        """A version whose errors at nearby parameters, on the same random numbers, are as alike as it can make them."""
+        return self
+
     def joint_pilot(self) -> "InnerMethod":
         """The pilot for Laplace's rule, whose value depends on it."""
         return self.pilot()

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 
 from ..errors import ModelError, ToleranceError, TooLarge
+from ..fitting.design import rays
 from ..fitting.objective import Meter, Objective
 from ..likelihood import Likelihood
 from ..tuning import Goal
@@ -17,6 +18,7 @@ SCATTERED = 4  # starts from the prior, beside the user's own
 FURTHEST = 3.0  # on a log or logit scale, from the user's: a vague prior reaches where no model can be run
 APART = 3.0  # posterior SDs
 NEGLIGIBLE = np.log(0.01)  # of the heaviest mode's mass
+HEIGHT_VARIANCE = 0.2
 
 
 def _scattered(prior: Prior) -> np.ndarray:
@@ -56,11 +58,8 @@ def posterior_modes(lik: Likelihood, prior: Prior, chains: int, as_given: bool) 
     )
 
     def heights(some: list[NormalApproximation]) -> np.ndarray:
-        found = []
-        for mode in some:
-            objective.forget_places()
-            found.append(log_posteriors(objective, prior, mode.centre[None]).values[0])
-        return np.array(found)
+        thetas, density = prior.at(np.array([mode.centre for mode in some]))
+        return np.array([objective.fresh_value(theta, HEIGHT_VARIANCE)[0] for theta in thetas] + density)
 
     if lik.model.is_normal_given_effects:
         return _distinct(modes, heights(modes))
@@ -74,7 +73,6 @@ def posterior_modes(lik: Likelihood, prior: Prior, chains: int, as_given: bool) 
 
 def _is_misled(objective: Objective, prior: Prior, mode: NormalApproximation) -> bool:
     """Whether, two SDs away, the posterior itself is much higher or lower than the pilot has it."""
-    shifts = 2 * mode.root.T
-    values = log_posteriors(objective, prior, mode.centre + np.vstack([0 * shifts[:1], shifts, -shifts])).values
+    [values] = log_posteriors(objective, prior, mode.centre + rays(2 * mode.root.T)).values
     falls = values[0] - values[1:]
     return not ((falls > -1.5).all() and (falls.reshape(2, -1).mean(axis=0) < 10).all())

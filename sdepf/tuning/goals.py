@@ -17,12 +17,11 @@ from ..outer import Laplace, Sobol
 from .places import Places
 from .plan import Plan
 from .request import Request, exact_method
-from .steps import stable_steps, step_counts
+from .steps import stable_steps
 from .tuner import ONE_NODE, Tuner
 
 SEARCH_NODES = 32  # few, since a search repeats them as often as it needs
 SEARCH_USES, SEARCH_SLACK = 20, 1.5  # likelihoods; and tolerances of step bias, of which a third may shift an estimate
-CHEAP_NODES = 4  # times as many: see `_multiples_of_nodes`
 FEW_SUBJECTS = 50  # with more, an error that grows as their root leaves the estimates in place
 CHAIN_PARTICLES = 512  # to draw a Markov chain's paths, which no guide can help with
 
@@ -64,9 +63,9 @@ def tune(request: Request, theta: np.ndarray, goal: Goal, as_given: bool = False
             return _for_draws(_loosened(request), theta, goal is Goal.PATHS)
 
 
-def search_rule(subjects: int, times: int = 1) -> Sobol:
+def search_rule(subjects: int) -> Sobol:
     """Fewer scrambles of more points are more precise, and many subjects still give a good standard error."""
-    return Sobol(times * SEARCH_NODES, 16 if subjects < 4 else 8 if subjects < 8 else 4)
+    return Sobol(SEARCH_NODES, 16 if subjects < 4 else 8 if subjects < 8 else 4)
 
 
 def _loosened(request: Request, slack: float = 1) -> Request:
@@ -85,7 +84,7 @@ def _for_search(plan: Plan, request: Request, as_given: bool) -> Plan:
     """The user's quadrature is part of the function to maximise, but a random rule only estimates it."""
     if as_given:
         return plan
-    settings, model, times = {}, request.level.study.model, _multiples_of_nodes(plan, request)
+    settings, model = {}, request.level.study.model
     for k, (inner, outer) in plan.settings.items():
         # Far in the effects' tails a step is barely stable. That harms slopes long before it harms the value.
         if (
@@ -94,19 +93,9 @@ def _for_search(plan: Plan, request: Request, as_given: bool) -> Plan:
             and not (model.is_stochastic or inner.stepping.scheme.is_implicit)
         ):
             inner = inner.using(substeps=2 * inner.substeps)
-        rule = search_rule(len(plan.settings), times[k]) if outer.is_unbiased else outer
+        rule = search_rule(len(plan.settings)) if outer.is_unbiased else outer
         settings[k] = Setting(inner, rule if request.level.has_nodes else ONE_NODE)
     return replace(plan, settings=settings)
-
-
-def _multiples_of_nodes(plan: Plan, request: Request) -> dict[int, int]:
-    """Without a sound guide the filters are sized to one variance, so the best numbers go as 1 / sqrt(cost).
-
-    That optimum is flat, and only subjects that are far cheaper than the dearest are worth a setting of their own.
-    """
-    costs = step_counts(request.level.study, plan.inners) * [each.size * each.work for each in plan.inners.values()]
-    is_cheap = (costs * CHEAP_NODES**2 <= costs.max()) & (not plan.trusts_guide)
-    return dict(zip(plan.settings, np.where(is_cheap, CHEAP_NODES, 1).tolist(), strict=True))
 
 
 def _with_steps_for(thetas: Sequence[np.ndarray], plan: Plan, request: Request) -> Plan:
