@@ -1,9 +1,10 @@
 """Do default fits of random nonlinear models reach the exact maximum, from starts that are off by a factor of 2?
 
-python -m benchmarks.maxima [--first 0] [--models 50] [--processes 1] [--time-limit SECONDS] [--rows FILE.csv]
+python -m benchmarks.maxima [--first 0] [--models 50] [--size 1] [--processes 1] [--time-limit S] [--rows FILE.csv]
 
 The exact maximum is the one that Newton's method on the forward equation reaches from the fit. The SDs, which can be 0,
 are compared as variances. Initial states and the mixing of two states are known, so there are 5 or 10 parameters.
+`--size` multiplies both the subjects and their observations.
 """
 
 import argparse
@@ -37,8 +38,8 @@ def errors_of(case, fit):
     return np.array(distances), np.array(ratios)
 
 
-def measure(seed, time_limit):
-    case, began = Case(seed), time.process_time()
+def measure(seed, size, time_limit):
+    case, began = Case(seed, size), time.process_time()
     row = {"seed": seed, "kind": case.label, "converged": False}
     try:
         fit = fit_of(case, seed, time_limit=time_limit, progress=False)
@@ -55,14 +56,13 @@ def measure(seed, time_limit):
 
 
 def report(rows):
-    done = rows[rows["converged"]]
-    wrong = (done["off"] > 0.5) | (done["low"] < 0.5) | (done["high"] > 1.5)
+    converged = rows[rows["converged"]]
+    done = converged[np.isfinite(converged["off"])]
     print(
-        f"{len(rows)} models: {len(done)} converged, {(done['off'] <= 0.25).sum()} of them within 0.25 standard errors"
+        f"{len(rows)} models: {len(converged)} converged, {len(converged) - len(done)} where the reference found none"
     )
-    print(
-        f"Converged but over 0.5 off: {(done['off'] > 0.5).sum()}; or with a standard error off by half: {wrong.sum()}"
-    )
+    print(f"Within 0.25 standard errors: {(done['off'] <= 0.25).sum()}; over 0.5 off: {(done['off'] > 0.5).sum()}")
+    print(f"With a standard error off by half: {((done['low'] < 0.5) | (done['high'] > 1.5)).sum()}")
     print(f"Distance: median {done['off'].median():.2f}, worst {done['off'].max():.2f}")
     print(f"Standard errors over the exact: {done['low'].min():.2f} to {done['high'].max():.2f}")
     print(
@@ -74,13 +74,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--models", type=int, default=50)
+    parser.add_argument("--size", type=int, default=1)
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--time-limit", type=float)
     parser.add_argument("--rows")
     options = parser.parse_args()
     seeds = sorted(range(options.first, options.first + options.models), key=lambda seed: seed % (2 * len(KINDS)))
     with ProcessPoolExecutor(options.processes) as pool:
-        rows = pd.DataFrame(pool.map(functools.partial(measure, time_limit=options.time_limit), seeds))
+        rows = pd.DataFrame(
+            pool.map(functools.partial(measure, size=options.size, time_limit=options.time_limit), seeds)
+        )
     if options.rows:
         rows.to_csv(options.rows, index=False)
     report(rows)

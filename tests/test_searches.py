@@ -17,7 +17,7 @@ from sdepf.fitting.confirm import confirm
 from sdepf.fitting.design import Stars, turned
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
-from sdepf.fitting.surface import Errors, regress
+from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal
 
@@ -240,6 +240,15 @@ def test_stars_report_the_errors_of_noise_that_is_shared_and_differs_by_directio
     scatter, reported = np.sqrt(np.mean(np.square(found), axis=0))
     assert abs(scatter[0] / reported[0] - 1) < 0.3  # three of its standard errors, and the margin for cubic terms
     assert (scatter[1:] < 1.3 * reported[1:]).all() and reported[1:].max() < reported[0] / 2
+
+
+@pytest.mark.parametrize(("slope", "share"), [(-1e-9, 0.5), (-0.1, stats.norm.cdf(-1)), (-1, 0)])
+def test_standard_errors_allow_for_a_boundary_that_noise_may_have_caused(slope, share):
+    information, noise = np.linalg.inv([[1, 0.6], [0.6, 1]]), np.array([[0, 0.1]])
+    surface = Surface(0, 0, 0, np.array([0, slope]), information, noise, np.zeros((1, 2, 2)))
+    given = surface, np.eye(2), np.array([0, -1]), np.zeros(2, bool)
+    variance = top_of(*given).se[0] ** 2 + (doubts_of_bounds(*given)[0] ** 2).sum()
+    assert variance == pytest.approx(0.64 + share * 0.36)
 
 
 def test_a_factor_keeps_an_axis_that_squaring_would_lose():

@@ -20,7 +20,7 @@ NOISIEST_UNIT = 0.2  # of one unit's own log-likelihood: with more, the logarith
 LEAST_VARIANCE = 1e-7
 LEVEL_VARIANCE = 4.0  # of what a star's values have in common; so large that only its gains count
 MOST_EFFORT = 256
-INNER_RING = 0.5  # of the radius: two rings tell a slope from a cubic term
+INNER_RING = 0.6  # of the radius: two rings tell a slope from a cubic term
 
 
 class Stars(NamedTuple):

@@ -20,7 +20,7 @@ from .design import Stars, evaluated, rays, turned
 from .measure import FAR, MC_ERROR_ALLOWED, NEAR
 from .objective import Objective
 from .search import Precision, Search
-from .surface import LEAST_ROUGHNESS, WIDENING, Surface, Top, regress, terms_in, top_of
+from .surface import LEAST_ROUGHNESS, WIDENING, Surface, Top, doubts_of_bounds, regress, terms_in, top_of
 
 MOST_ROUNDS, SCALING_ROUNDS = 60, 4
 SCALING_FALL = 1.5  # what the likelihood should lose to either side of a parameter, once its scale is known
@@ -50,6 +50,7 @@ class Fallback:
     stars: Stars = field(init=False)
     _objective: Objective = field(init=False)
     _best: tuple[np.ndarray, float, float] | None = None  # the last centre, its value and the error of that
+    _doubts: np.ndarray = field(init=False)
     _roughness: float = LEAST_ROUGHNESS
     _variance: float = math.inf  # of the latest gains
 
@@ -235,7 +236,8 @@ class Fallback:
         least_roughness = max(least_roughness, min(1.5 * relative.max(initial=0), WIDEST_LOG))
         for _ in range(3):
             surface = self._surface(chart, u, metric, least_roughness)
-            top = top_of(surface, metric, (u >= most) * 1.0 - (u <= least), np.isin(free, list(search.idle)))
+            held = (u >= most) * 1.0 - (u <= least), np.isin(free, list(search.idle))
+            top = top_of(surface, metric, *held)
             step = top.step * top.trust
             step = step * min(
                 1,
@@ -245,6 +247,7 @@ class Fallback:
             u, self._roughness = np.clip(u + step, least, most), surface.roughness
             if np.linalg.norm(np.linalg.solve(metric, u - centre)) > radius / 2 or abs(step / top.se).max() < 0.1:
                 break
+        self._doubts = doubts_of_bounds(surface, metric, *held) * (abs(held[0] * top.step) == 0)
         before, search.pinned = search.pinned, set(free[(u <= least) | (u >= most)].tolist())
         search.move(chart.thetas(u))
         self.root = chart.slopes(search.theta)[:, None] * top.root
@@ -258,7 +261,7 @@ class Fallback:
         search, free = self.search, list(self.search.free)
         active = np.isin(free, search.active)
         slopes = chart.slopes(search.theta)[active] / power_slopes(self.model, search.theta, free)[active]
-        root, noise = (slopes[:, None] * each[active] for each in (top.root, top.step_noise))
+        root, noise = (slopes[:, None] * each[active] for each in (np.hstack([top.root, self._doubts]), top.step_noise))
         search.precision = Precision(root, noise, top.se_error[active], np.zeros(active.sum(), bool))
         if search.inert and search.pinned <= search.inert:
             search.problem = does_not_depend(search)

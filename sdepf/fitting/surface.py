@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.special import ndtr
 
 LEAST_ROUGHNESS = 0.3  # the size of a third derivative, in standard errors
 VAGUE, DECISIVE = 1e4, 3
@@ -148,3 +149,16 @@ def top_of(surface: Surface, metric: np.ndarray, at_bound: np.ndarray, idle: np.
     unbent = ((metric @ whiten[:, bend < least]) ** 2).sum(axis=1) / variances * inside
     step, noise = reach @ surface.gradient, reach @ surface.gradient_noise.T
     return Top(surface.value, root, step, noise, np.maximum(se_error, unbent / 2), unbent > 0.5)
+
+
+def doubts_of_bounds(surface: Surface, metric: np.ndarray, at_bound: np.ndarray, idle: np.ndarray) -> np.ndarray:
+    """Further columns for the `root` of the top.
+
+    Noise may have put a parameter on its bound. The others' errors then allow for it, by the chance that it is inside.
+    """
+    columns = np.zeros((len(metric), len(metric)))
+    for j in np.flatnonzero(at_bound * ~idle):
+        released = top_of(surface, metric, at_bound * (np.arange(len(metric)) != j), idle)
+        chance = ndtr(-at_bound[j] * released.step[j] / (released.mc_se[j] + 1e-300))
+        columns[:, j] = math.sqrt(chance) * released.root @ released.root[j] / released.se[j]
+    return columns
