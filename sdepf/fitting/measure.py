@@ -18,7 +18,7 @@ MC_ERROR_WANTED, MC_ERROR_ALLOWED = 0.065, 0.1
 WANTED_IF_CHEAP = 0.02  # with few runs, a long tail makes their error look smaller than it is
 
 CLEAR = 3  # times its noise: a step that shows the way
-PASSING_EFFORT, MOST_EFFORT, MOST_OF_PARTICLES = 8, 256, 24
+PASSING_EFFORT, MOST_EFFORT, MOST_OF_PARTICLES = 8, 256, 12  # in runs of the search's settings
 SE_ERROR_WANTED = 0.06  # relative
 # Particles or nodes per subject: the limits are on what is cheap, on what is wanted, and on what is needed.
 RUNS_CHEAP, RUNS_WANTED, RUNS_ALLOWED = 3e3, 5e5, 4e6
