@@ -14,9 +14,9 @@ import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
 from sdepf.fitting import monitor
 from sdepf.fitting.confirm import confirm
-from sdepf.fitting.design import Stars, turned
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
+from sdepf.fitting.stars import Stars, turned
 from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal

@@ -1,102 +1,83 @@
-"""Where the sturdy search takes its likelihoods, and what it keeps of them.
-
-They come in *stars*: a centre, and a point to either side of it along each of some axes. A star's filters share their
-random numbers, so that most of their error cancels in the gains over the centre. Stars are independent.
-"""
+"""Where the sturdy search takes its stars, and which of them its surface rests on."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from ..estimator import Noise
+from ..streams import named_keys
 from .chart import Chart
 from .objective import Objective
-from .surface import Errors
+from .stars import Stars, evaluated, turned
+from .surface import LEAST_ROUGHNESS, Surface, regress, terms_in
 
-NOISIEST = 0.45  # a gain's standard error
-NOISIEST_UNIT = 0.2  # of one unit's own log-likelihood: with more, the logarithm's bias would matter
-LEAST_VARIANCE = 1e-7
-LEVEL_VARIANCE = 4.0  # of what a star's values have in common; so large that only its gains count
-MOST_EFFORT = 256
-INNER_RING = 0.6  # of the radius: two rings tell a slope from a cubic term
+# In standard errors: the radius, whose most is also times the root of the dimension; and the least window.
+NARROWEST, WIDEST, LEAST_WINDOW = 0.15, 0.95, 0.6
+CUBIC_SHARE = 1.3  # of the noise in a bend: what the cubic terms may reach at that radius
+NEARBY, FORGOTTEN = 1.5, 2.5  # windows: within which a point counts in full, and beyond which it says nothing
+MOST_POINTS = 500  # in a regression beside its coefficients
 
 
-class Stars(NamedTuple):
-    thetas: np.ndarray  # (star, point, names): the centre, the points to one side, and those to the other
-    values: np.ndarray  # (star, point)
-    covariances: np.ndarray  # (star, point, point): of the gains, by their own replicates
-    variances: np.ndarray  # (star,): of the centre's value
-    efforts: np.ndarray  # (star,): in runs of the search's settings
-    unit_variances: np.ndarray  # (star, unit): see `Differences`
+@dataclass
+class Design:
+    """A `metric` is a square root of the covariance on a `chart`."""
 
-    @classmethod
-    def none(cls, names: int, dim: int, units: int) -> "Stars":
-        size = 2 * dim + 1
-        shapes = (size, names), (size,), (size, size), (), (), (units,)
-        return cls(*(np.zeros((0, *shape)) for shape in shapes))
-
-    def joined(self, *others: "Stars") -> "Stars":
-        return Stars(*map(np.concatenate, zip(self, *others, strict=True)))
-
-    def take(self, which: np.ndarray) -> "Stars":
-        return Stars(*(each[which] for each in self))
+    stars: Stars
+    seed: int
+    roughness: float = LEAST_ROUGHNESS  # of the last surface that was climbed
+    bend_variance: float = math.inf  # in the latest round
 
     @property
-    def bend_variances(self) -> np.ndarray:
-        """(star,): of the mean gain at two opposite points. Noise that is linear in θ has no part in it."""
-        opposite = np.diagonal(self.covariances[:, 1:, 1:], self.values.shape[1] // 2, axis1=1, axis2=2)
-        own = np.diagonal(self.covariances[:, 1:, 1:], axis1=1, axis2=2)
-        return np.maximum((own.mean(axis=1) + opposite.mean(axis=1)) / 2, LEAST_VARIANCE)
+    def radius(self) -> float:
+        """Wide for the sake of the noise, but not so wide that the cubic terms swamp it."""
+        by_cubic = (6 * CUBIC_SHARE * math.sqrt(self.bend_variance) / self.roughness) ** (1 / 3)
+        return min(WIDEST * math.sqrt(max(self.stars.dim, 3)), max(by_cubic, NARROWEST))
 
-    def errors(self, which: np.ndarray) -> Errors:
-        """Of the values at which this (star, point) is true."""
-        same = np.eye(self.values.shape[1])
-        opposite = block_diag(0, np.roll(same[1:, 1:], len(same) // 2, axis=0))
-        kinds = np.array([block_diag(0, same[1:, 1:]), opposite, block_diag(0, 1 - same[1:, 1:]) - opposite])
-        # A point's own variance is noisy, and is large just when its value is far off. So a star's are averaged.
-        means = np.einsum("sij,kij->sk", self.covariances, kinds) / np.maximum(kinds.sum(axis=(1, 2)), 1)
-        averaged = np.einsum("sk,kij->sij", means, kinds)
-        averaged += np.maximum(self.covariances - 3 * averaged, 0) * same
-        kept, common = np.ix_(which.ravel(), which.ravel()), LEVEL_VARIANCE + LEAST_VARIANCE * same
-        return Errors(*(block_diag(*(each + common))[kept] for each in (averaged, self.covariances)))
+    @property
+    def window(self) -> float:
+        """Narrow stars are gathered from further off than their radius, since noise moves the centre by more."""
+        return max(self.radius, LEAST_WINDOW)
 
-    def around(self, chart: Chart, centre: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's place in units of the `metric`, and its distance; infinite if it is of no use."""
-        with np.errstate(invalid="ignore"):
-            x = (chart.u(self.thetas) - centre) @ np.linalg.inv(metric).T
-            distances = np.linalg.norm(x, axis=2)
-        return x, np.where(np.isfinite(distances) & np.isfinite(self.values), distances, np.inf)
+    @property
+    def work(self) -> float:
+        """So far, for each parameter: in likelihoods with a standard error of 0.1."""
+        stars = self.stars
+        variance = np.median(stars.variances * np.maximum(stars.efforts, 1))
+        return float(0.01 / variance * stars.efforts.sum() * (2 * stars.dim + 1) / max(stars.dim, 3))
 
+    @property
+    def unit_variances(self) -> np.ndarray | None:
+        """By the latest stars, of which each counts alike whatever its radius."""
+        latest = self.stars.unit_variances[-self._most_stars :]
+        return (latest / (latest.sum(axis=1, keepdims=True) + 1e-300)).mean(axis=0) if len(latest) else None
 
-def rays(axes: np.ndarray) -> np.ndarray:
-    """The shifts of a star's points, given its axes as rows."""
-    return np.vstack([np.zeros(axes.shape[1]), axes, -axes])
+    @property
+    def _most_stars(self) -> int:
+        dim = self.stars.dim
+        return max((MOST_POINTS + terms_in(dim)) // (2 * dim + 1), dim // 2 + 4)
 
+    def add_round(self, objective: Objective, chart: Chart, metric: np.ndarray, more: float) -> tuple[float, float]:
+        """With `more` times the effort of the stars nearby. Returns the value at the chart's θ, and its error."""
+        dim, most, centre = self.stars.dim, self._most_stars, chart.u(chart.theta)
+        nearby = np.median(self.stars.around(chart, centre, metric)[1], axis=1) < NEARBY * self.window
+        efforts = self.stars.efforts[nearby][-most:]
+        for_curvature = (dim + 1) / 2 - len(efforts) / 2  # each star shows `dim` of its entries
+        count = math.ceil(max(2, min(more * len(efforts), most / 4), for_curvature))
+        displaced = efforts[: max(len(efforts) + count - most, 0)].sum()  # the newest push the oldest out
+        effort = max(round((more * efforts.sum() + displaced) / count), 1) if more else 1
 
-def turned(dim: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The shifts for `count` stars with randomly turned axes, on two rings within a radius of 1."""
-    frames = np.linalg.qr(rng.standard_normal((count, dim, dim)))[0]
-    return np.array([rays(each * ring) for each, ring in zip(frames, np.resize([1, INNER_RING], count), strict=True)])
+        rng = np.random.default_rng(named_keys(self.seed, "design", [len(self.stars.values)]))
+        thetas = chart.thetas(centre + self.radius * turned(dim, count, rng) @ metric.T)
+        thetas[:, 0], objective.unit_variances = chart.theta, self.unit_variances
+        self.stars = self.stars.joined(*(evaluated(objective, each, effort) for each in thetas))
+        found = self.stars.take(np.arange(-count, 0))
+        self.bend_variance = float(found.bend_variances.mean())
+        return found.values[:, 0].mean(), math.sqrt(found.variances.mean() / count)
 
-
-def evaluated(objective: Objective, thetas: np.ndarray, effort: int = 1) -> Stars:
-    """One star, with this `effort`, or more if its gains would say too little."""
-    allowed, units = np.array([objective.admits(each) for each in thetas]), len(objective.estimator.ids)
-    values, covariance = np.full(len(thetas), -np.inf), np.zeros((len(thetas), len(thetas)))
-    if not allowed[0] or (found := objective.differences(thetas[allowed], Noise.COMMON)) is None:
-        return Stars(thetas[None], values[None], covariance[None], np.ones(1), np.zeros(1), np.zeros((1, units)))
-    found.extend(0 if found.is_exact else min(effort, MOST_EFFORT) - 1)
-    while found.effort < MOST_EFFORT and not objective.meter.is_spent:
-        in_gains = np.median((found.deviations()[:, 1:] ** 2).sum(axis=0)) if allowed[1:].any() else 0
-        if not (short := max(in_gains / NOISIEST**2, found.variances()[0] / units / NOISIEST_UNIT**2)) > 1.4:
-            break
-        found.extend(math.ceil(found.effort * min(short - 1.2, 3)))
-    values[allowed] = found.values() + found.variances() / 2
-    deviations = found.deviations() * np.isfinite(values[allowed])  # a likelihood of zero is left out
-    covariance[np.ix_(allowed, allowed)] = deviations.T @ deviations
-    variance = np.maximum(found.variances()[:1], LEAST_VARIANCE)
-    return Stars(
-        thetas[None], values[None], covariance[None], variance, np.array([found.effort]), found.unit_variances()[None]
-    )
+    def surface(self, chart: Chart, u: np.ndarray, metric: np.ndarray, least_roughness: float) -> Surface:
+        x, distances = self.stars.around(chart, u, metric)
+        # Later stars are the more precise. To prefer the nearest would leave ever less to lean on.
+        beyond = np.maximum(np.median(distances, axis=1), NEARBY * self.window)
+        kept = np.lexsort((-np.arange(len(x)), beyond))[: self._most_stars]
+        stars, near = self.stars.take(kept), distances[kept] < FORGOTTEN * self.window
+        return regress(x[kept][near], stars.values[near], stars.errors(near), least_roughness)

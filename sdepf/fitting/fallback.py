@@ -1,6 +1,6 @@
-"""The sturdy search: a quadratic is regressed on plain likelihoods, a standard error or two around the best point.
+"""The sturdy search: a quadratic is regressed on plain likelihoods, within a standard error or two of the best point.
 
-It asks nothing of the pilot, of a guide or of smoothness in the noise, so it works wherever the likelihood itself does.
+It asks nothing of the pilot or of a guide, so it works wherever the likelihood itself does.
 """
 
 import math
@@ -11,24 +11,19 @@ import numpy as np
 
 from ..errors import listed
 from ..model import Model
-from ..streams import named_keys
 from .boundary import come_in, does_not_depend, find_inert
 from .causes import vanishing
 from .chart import NEARLY_LINEAR, WIDEST_LOG, Chart, power_slopes
 from .coordinates import Coordinates
-from .design import Stars, evaluated, rays, turned
+from .design import Design
 from .measure import FAR, MC_ERROR_ALLOWED, NEAR
 from .objective import Objective
 from .search import Precision, Search
-from .surface import LEAST_ROUGHNESS, WIDENING, Surface, Top, doubts_of_bounds, regress, terms_in, top_of
+from .stars import Stars, evaluated, rays
+from .surface import LEAST_ROUGHNESS, WIDENING, Top, doubts_of_bounds, top_of
 
 MOST_ROUNDS, SCALING_ROUNDS = 60, 4
 SCALING_FALL = 1.5  # what the likelihood should lose to either side of a parameter, once its scale is known
-WIDEST = 0.95  # the design's radius in standard errors, over the root of the dimension
-NARROWEST, LEAST_WINDOW = 0.15, 0.6  # standard errors: of the radius, and of that in which stars are gathered
-CUBIC_SHARE = 1.3  # of the noise in a bend: what the cubic terms may reach at that radius
-NEARBY, FORGOTTEN = 1.5, 2.5  # windows: within which a point counts in full, and beyond which it says nothing
-MOST_POINTS = 500  # in a regression beside its coefficients
 SE_ERROR_WANTED = 0.1  # relative
 NEAR_EDGE = 2.5  # the factor on the errors allowed there, where an error in a variance is a far smaller one in an SD
 # For each parameter, in likelihoods with a standard error of 0.1: past the first, standard errors may be rougher.
@@ -47,15 +42,13 @@ class Fallback:
     seed: int
     #: A square root of the covariance of the free parameters' powers: see `Chart`. Empty until it is guessed.
     root: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
-    stars: Stars = field(init=False)
+    design: Design = field(init=False)
     _objective: Objective = field(init=False)
     _best: tuple[np.ndarray, float, float] | None = None  # the last centre, its value and the error of that
-    _doubts: np.ndarray = field(init=False)
-    _roughness: float = LEAST_ROUGHNESS
-    _variance: float = math.inf  # of the latest gains
+    _doubts: np.ndarray = field(init=False)  # see `doubts_of_bounds`
 
     def __post_init__(self) -> None:
-        self.stars = Stars.none(len(self.search.theta), len(self.search.free), self.units)
+        self.design = Design(Stars.none(len(self.search.theta), len(self.search.free), self.units), self.seed)
 
     def run(self, care: float = 1) -> None:
         """With `care`, the errors allowed are so many times smaller."""
@@ -63,16 +56,16 @@ class Fallback:
         search.precision = search.problem = None
         planned_at, reach, more, best = self._choose_settings(), 3.0, 0.0, self._best
         before = np.full((2, len(free)), np.inf)
-        if not len(self.stars.values):
+        if not len(self.design.stars.values):
             self._find_scales()
         for _ in range(MOST_ROUNDS):
-            chart, centre, metric = self._frame()
+            chart, centre, metric = self._frame(self.search.widest_log)
             if not (abs(chart.u(planned_at) - centre) < FAR * np.linalg.norm(metric, axis=1)).all():
                 planned_at = self._choose_settings()
             if self._objective.meter.is_spent:
                 search.problem = self._objective.meter.problem
                 return
-            value, error = self._sample(chart, centre, metric, more)
+            value, error = self.design.add_round(self._objective, chart, metric, more)
             if best and not value > best[1] - 1 - 3 * math.hypot(best[2], min(error, 2 * best[2])):
                 search.move(best[0])  # the step has overshot
                 self.root, reach, best = self.root / 1.5, max(reach / 3, 0.5), None
@@ -82,9 +75,9 @@ class Fallback:
                 return
             best = self._best = search.theta, value, error
 
-            if more:
+            if more:  # a ridge that is straight in the logarithms is bent in the parameters, and the other way round
                 search.widest_log = max((WIDEST_LOG, NEARLY_LINEAR), key=self._evidence)
-                chart, centre, metric = self._frame()
+                chart, centre, metric = self._frame(self.search.widest_log)
             top = self._climb(chart, centre, metric, reach)
             step = chart.u(search.theta) - centre
             length, moved = float(np.linalg.norm(np.linalg.solve(top.root, step))), abs(step / top.se).max()
@@ -100,7 +93,7 @@ class Fallback:
             if errors.max() <= 1 and moved < NEAR:
                 self._finish(chart, top)
                 return
-            if self._work > 2 * GIVING_UP * care**2 and self._variance > NO_NOISE:
+            if self.design.work > 2 * GIVING_UP * care**2 and self.design.bend_variance > NO_NOISE:
                 break
             is_near = moved < 2 * NEAR + 2 * found[0].max()
             more = float(np.clip((found / allowed).max() ** 2 - 1, 0.2, 0.6)) * is_near
@@ -108,23 +101,16 @@ class Fallback:
             come_in(search, best[0])
         unsure = search.names(np.array(free)[errors >= min(errors.max(), 1)] if best else free)
         search.problem = (
-            f"{listed(unsure)} had not settled after {self.stars.values.size} likelihoods, so the data may not "
+            f"{listed(unsure)} had not settled after {self.design.stars.values.size} likelihoods, so the data may not "
             "determine them. Fix one of them, simplify the model, or try other starting values"
         )
-
-    @property
-    def _work(self) -> float:
-        """So far, for each parameter: in likelihoods with a standard error of 0.1."""
-        stars, dim = self.stars, len(self.root)
-        variance = np.median(stars.variances * np.maximum(stars.efforts, 1))
-        return float(0.01 / variance * stars.efforts.sum() * (2 * dim + 1) / max(dim, 3))
 
     def _allowed(self, chart: Chart, top: Top) -> np.ndarray:
         """(2, parameter): the Monte Carlo errors of the estimate and of its standard error, in standard errors."""
         objective, is_near_edge = self._objective, (abs(chart.u(self.search.theta) - chart.bounds) < top.se).any(axis=0)
-        roughly = np.clip(math.sqrt(self._work / PATIENCE), 1, 3)
+        roughly = np.clip(math.sqrt(self.design.work / PATIENCE), 1, 3)
         both = np.array([[MC_ERROR_ALLOWED * objective.haste], [SE_ERROR_WANTED * roughly]])
-        return both * np.where(is_near_edge, NEAR_EDGE, 1) * (objective.thrift if self._work < GIVING_UP else 1)
+        return both * np.where(is_near_edge, NEAR_EDGE, 1) * (objective.thrift if self.design.work < GIVING_UP else 1)
 
     def _guess_scales(self) -> np.ndarray:
         """Along the axes. A poor pilot's curvature would hide directions in which it is far too narrow."""
@@ -135,19 +121,13 @@ class Fallback:
         return np.diag(widths * coordinates.slopes(like) * power_slopes(self.model, like, free))
 
     def _choose_settings(self) -> np.ndarray:
-        self._objective = self.objective_at(self.search.theta, f"surface {len(self.stars.values)}")
+        self._objective = self.objective_at(self.search.theta, f"surface {len(self.design.stars.values)}")
         return self.search.theta
 
-    def _frame(self, widest: float = 0) -> tuple[Chart, np.ndarray, np.ndarray]:
+    def _frame(self, widest_log: float) -> tuple[Chart, np.ndarray, np.ndarray]:
         """A chart, the best point on it, and a square root of the covariance there."""
-        theta = self.search.theta
-        chart = Chart.around(
-            self.model,
-            theta,
-            list(self.search.free),
-            np.linalg.norm(self.root, axis=1),
-            widest or self.search.widest_log,
-        )
+        theta, se = self.search.theta, np.linalg.norm(self.root, axis=1)
+        chart = Chart.around(self.model, theta, list(self.search.free), se, widest_log)
         return chart, chart.u(theta), self.root / chart.slopes(theta)[:, None]
 
     def _find_scales(self) -> None:
@@ -156,11 +136,11 @@ class Fallback:
             self.root = self._guess_scales()
         unknown = np.arange(len(self.root))
         for _ in range(SCALING_ROUNDS):
-            chart, centre, metric = self._frame()
+            chart, centre, metric = self._frame(self.search.widest_log)
             wanted = centre + rays(metric.T[unknown] * math.sqrt(2 * SCALING_FALL))
             found = evaluated(self._objective, chart.thetas(wanted))
             if len(unknown) == len(centre):
-                self.stars = self.stars.joined(found)
+                self.design.stars = self.design.stars.joined(found)
             with np.errstate(invalid="ignore"):
                 falls = np.nan_to_num(found.values[0, 0] - found.values[0, 1:], nan=np.inf).reshape(2, -1)
             kept = np.linalg.norm(np.linalg.solve(metric, (wanted.clip(*chart.bounds) - centre).T), axis=0)[1:]
@@ -172,70 +152,21 @@ class Fallback:
             if not (unknown := unknown[(factors > 1.8) | (factors < 0.4)]).size:
                 return
 
-    def _radius(self) -> float:
-        """Wide for the sake of the noise, but not so wide that the cubic terms swamp it."""
-        by_cubic = (6 * CUBIC_SHARE * math.sqrt(self._variance) / self._roughness) ** (1 / 3)
-        return min(WIDEST * math.sqrt(max(len(self.root), 3)), max(by_cubic, NARROWEST))
-
-    @property
-    def _window(self) -> float:
-        return max(self._radius(), LEAST_WINDOW)
-
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng(named_keys(self.seed, "design", [len(self.stars.values)]))
-
-    def _sample(self, chart: Chart, centre: np.ndarray, metric: np.ndarray, more: float) -> tuple[float, float]:
-        """Add a round of stars, with `more` times the effort of those nearby. Returns the central value and error."""
-        dim, radius, most = len(centre), self._radius(), self._most_stars
-        nearby = np.median(self.stars.around(chart, centre, metric)[1], axis=1) < NEARBY * self._window
-        efforts = self.stars.efforts[nearby][-most:]
-        count = math.ceil(max(2, min(more * len(efforts), most / 4), (dim + 1) / 2 - len(efforts) / 2))
-        displaced = efforts[: max(len(efforts) + count - most, 0)].sum()  # the newest push the oldest out
-        effort = max(round((more * efforts.sum() + displaced) / count), 1) if more else 1
-        self._objective.unit_variances = self.unit_variances
-        thetas = chart.thetas(centre + radius * turned(dim, count, self._rng()) @ metric.T)
-        thetas[:, 0] = self.search.theta
-        self.stars = self.stars.joined(*(evaluated(self._objective, each, effort) for each in thetas))
-        found = self.stars.take(np.arange(-count, 0))
-        self._variance = float(found.bend_variances.mean())
-        return found.values[:, 0].mean(), math.sqrt(found.variances.mean() / count)
-
-    @property
-    def unit_variances(self) -> np.ndarray | None:
-        """By the latest stars, of which each counts alike whatever its radius."""
-        latest = self.stars.unit_variances[-self._most_stars :]
-        return (latest / (latest.sum(axis=1, keepdims=True) + 1e-300)).mean(axis=0) if len(latest) else None
-
-    @property
-    def _most_stars(self) -> int:
-        dim = len(self.root)
-        return max((MOST_POINTS + terms_in(dim)) // (2 * dim + 1), dim // 2 + 4)
-
-    def _surface(self, chart: Chart, u: np.ndarray, metric: np.ndarray, least_roughness: float) -> Surface:
-        (x, distances), radius = self.stars.around(chart, u, metric), self._window
-        # Later stars are the more precise. To prefer the nearest would leave ever less to lean on.
-        order = np.lexsort(
-            (-np.arange(len(x)), np.maximum(np.quantile(distances, 0.5, 1, method="lower"), NEARBY * radius))
-        )
-        kept = order[: self._most_stars]
-        stars, near = self.stars.take(kept), distances[kept] < FORGOTTEN * radius
-        return regress(x[kept][near], stars.values[near], stars.errors(near), least_roughness)
-
-    def _evidence(self, widest: float) -> float:
-        return self._surface(*self._frame(widest), LEAST_ROUGHNESS).evidence
+    def _evidence(self, widest_log: float) -> float:
+        return self.design.surface(*self._frame(widest_log), LEAST_ROUGHNESS).evidence
 
     def _climb(self, chart: Chart, centre: np.ndarray, metric: np.ndarray, reach: float) -> Top:
         """Move toward the top of the surface. While that is among the points, it is regressed again from there."""
         search, free, (least, most) = self.search, np.array(self.search.free), chart.bounds
-        u, is_log, radius = centre, np.isfinite(chart.ends).any(axis=0), self._window
+        u, is_log, radius = centre, np.isfinite(chart.ends).any(axis=0), self.design.window
         # While it is cheap, doubt the quadratic more: that draws the design in, and toward the very top.
-        least_roughness = max(self._roughness / 4, LEAST_ROUGHNESS / self._objective.thrift**2)
+        least_roughness = max(self.design.roughness / 4, LEAST_ROUGHNESS / self._objective.thrift**2)
         # A curvature changes by about its own size as a parameter does, so a weak one makes for a rough surface.
         usual, _, usual_metric = self._frame(WIDEST_LOG)
         relative = np.linalg.norm(usual_metric, axis=1)[is_log & np.isinf(usual.bounds).all(axis=0)]
         least_roughness = max(least_roughness, min(1.5 * relative.max(initial=0), WIDEST_LOG))
         for _ in range(3):
-            surface = self._surface(chart, u, metric, least_roughness)
+            surface = self.design.surface(chart, u, metric, least_roughness)
             held = (u >= most) * 1.0 - (u <= least), np.isin(free, list(search.idle))
             top = top_of(surface, metric, *held)
             step = top.step * top.trust
@@ -244,10 +175,10 @@ class Fallback:
                 (reach if top.trust > 0.5 else radius / 3) / (math.hypot(*np.linalg.solve(metric, step)) + 1e-300),
             )
             step = step * min(1, WIDEST_STEP / abs(step[is_log]).max(initial=1e-300))
-            u, self._roughness = np.clip(u + step, least, most), surface.roughness
+            u, self.design.roughness = np.clip(u + step, least, most), surface.roughness
             if np.linalg.norm(np.linalg.solve(metric, u - centre)) > radius / 2 or abs(step / top.se).max() < 0.1:
                 break
-        self._doubts = doubts_of_bounds(surface, metric, *held) * (abs(held[0] * top.step) == 0)
+        self._doubts = doubts_of_bounds(surface, metric, *held)
         before, search.pinned = search.pinned, set(free[(u <= least) | (u >= most)].tolist())
         search.move(chart.thetas(u))
         self.root = chart.slopes(search.theta)[:, None] * top.root

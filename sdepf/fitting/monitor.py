@@ -12,8 +12,8 @@ import numpy as np
 from ..errors import is_number
 from ..jobs.checkpoint import Arrays
 from ..progress import progress_bar
-from .design import Stars
 from .stages import Stage, Stages
+from .stars import Stars
 
 LINE_SECONDS = 10.0  # between lines in a log file, so that a short fit writes none
 LOG = logging.getLogger("sdepf")
@@ -59,7 +59,7 @@ def arrays_of(stages: Stages, start: int) -> Arrays:
     """The part of a checkpoint for the search from one start."""
     search, fallback = stages.search, stages.fallback
     parts = {"stage": int(stages.stage), "theta": search.theta, "pinned": sorted(search.pinned - search.inert)}
-    parts |= {"spent": stages.meter.spent, "root": fallback.root} | fallback.stars._asdict()
+    parts |= {"spent": stages.meter.spent, "root": fallback.root} | fallback.design.stars._asdict()
     return {f"{start}.{name}": np.array(value) for name, value in parts.items()}
 
 
@@ -69,4 +69,5 @@ def restore(stages: Stages, start: int, saved: Arrays) -> None:
     own = {name.partition(".")[2]: value for name, value in saved.items() if name.startswith(f"{start}.")}
     stages.stage, stages.meter.spent = Stage(int(own["stage"])), int(own["spent"])
     stages.search.theta, stages.search.pinned = own["theta"], set(map(int, own["pinned"]))
-    stages.fallback.root, stages.fallback.stars = own["root"], Stars(*(own[name] for name in Stars._fields))
+    stages.fallback.root = own["root"]
+    stages.fallback.design.stars = Stars(*(own[name] for name in Stars._fields))

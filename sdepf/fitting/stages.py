@@ -199,7 +199,7 @@ class Stages:
                 return
             assert self._plan
             check = self._target(self._plan, f"last check {attempt}")
-            if not (doubt := confirm(search, replace(check, unit_variances=self.fallback.unit_variances))):
+            if not (doubt := confirm(search, replace(check, unit_variances=self.fallback.design.unit_variances))):
                 return
             if doubt.higher is not None:
                 come_in(search, doubt.higher)

@@ -157,7 +157,7 @@ def doubts_of_bounds(surface: Surface, metric: np.ndarray, at_bound: np.ndarray,
     Noise may have put a parameter on its bound. The others' errors then allow for it, by the chance that it is inside.
     """
     columns = np.zeros((len(metric), len(metric)))
-    for j in np.flatnonzero(at_bound * ~idle):
+    for j in np.flatnonzero((surface.gradient @ np.linalg.inv(metric) * at_bound > 0) & ~idle):
         released = top_of(surface, metric, at_bound * (np.arange(len(metric)) != j), idle)
         chance = ndtr(-at_bound[j] * released.step[j] / (released.mc_se[j] + 1e-300))
         columns[:, j] = math.sqrt(chance) * released.root @ released.root[j] / released.se[j]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..fitting.design import Stars, evaluated, turned
 from ..fitting.objective import Objective
+from ..fitting.stars import Stars, evaluated, turned
 from ..fitting.surface import LEAST_ROUGHNESS, regress, top_of
 from .approximation import WIDEST_SD, NormalApproximation
 from .priors import Prior

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 
 from ..errors import ModelError, ToleranceError, TooLarge
-from ..fitting.design import rays
 from ..fitting.objective import Meter, Objective
+from ..fitting.stars import rays
 from ..likelihood import Likelihood
 from ..tuning import Goal
 from .approximation import NormalApproximation
