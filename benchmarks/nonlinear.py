@@ -33,6 +33,8 @@ def compile_for(case):
     if case.label not in COMPILED:
         for inner in (Bootstrap(8, 0.1, "rk4"), Guided(8, 0.1, "rk4"), Guided(8, 0.1, "rk4", defended=True)):
             sde.Likelihood(case.model, case.data, inner, sde.outer.Sobol(32), threads=1).marginal(case.theta, 0)
+        with contextlib.suppress(sde.ToleranceError):  # the trials have kernels of their own
+            sde.Likelihood(case.model, case.data, threads=1).marginal(case.theta, 0)
         COMPILED.add(case.label)
 
 
