@@ -12,7 +12,7 @@ from scipy import optimize, special, stats
 
 import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
-from sdepf.fitting import monitor
+from sdepf.fitting import monitor, stages
 from sdepf.fitting.confirm import confirm
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
@@ -249,6 +249,18 @@ def test_standard_errors_allow_for_a_boundary_that_noise_may_have_caused(slope, 
     given = surface, np.eye(2), np.array([0, -1]), np.zeros(2, bool)
     variance = top_of(*given).se[0] ** 2 + (doubts_of_bounds(*given)[0] ** 2).sum()
     assert variance == pytest.approx(0.64 + share * 0.36)
+
+
+@pytest.mark.parametrize("stopped_at", [2, 3, 4, 1000])
+def test_the_sturdy_search_never_ends_on_an_edge_that_has_no_likelihood(stopped_at, monkeypatch):
+    model = sde.Model(
+        observe=lambda x, p, t: sde.Normal(p.q + 1e-3 * p.q * np.log(p.q), 1), parameters={"q": sde.fraction(0.3)}
+    )
+    y = np.array([[-0.5, 0.1, -0.8, 0.3]])
+    monkeypatch.setattr(stages.Stages, "run", stages.Stages._sturdy)
+    stop_at(monkeypatch, stopped_at, KeyboardInterrupt)
+    fit = sde.fit(sde.Likelihood(model, panel(y)), seed=1)
+    assert stats.norm.logpdf(y, 0.3).sum() < fit.loglik.value < stats.norm.logpdf(y).sum() + 1e-3
 
 
 def test_a_factor_keeps_an_axis_that_squaring_would_lose():

@@ -14,7 +14,7 @@ from ..model import Model
 from .boundary import come_in, does_not_depend, find_inert
 from .causes import vanishing
 from .chart import NEARLY_LINEAR, WIDEST_LOG, Chart, power_slopes
-from .coordinates import Coordinates
+from .coordinates import SHORT_OF_ZERO, Coordinates
 from .design import Design
 from .measure import FAR, MC_ERROR_ALLOWED, NEAR
 from .objective import Objective
@@ -28,6 +28,8 @@ SE_ERROR_WANTED = 0.1  # relative
 NEAR_EDGE = 2.5  # the factor on the errors allowed there, where an error in a variance is a far smaller one in an SD
 # For each parameter, in likelihoods with a standard error of 0.1: past the first, standard errors may be rougher.
 PATIENCE, GIVING_UP = 1.5, 100
+# Errors within FAIR times those allowed have to do, if IN_VAIN times the work has left them so: they are not noise.
+FAIR, IN_VAIN = 1.8, 3.3
 NO_NOISE = 1e-5  # a variance
 WIDEST_STEP = 1.0  # on a log scale
 
@@ -55,7 +57,7 @@ class Fallback:
         search, free = self.search, list(self.search.free)
         search.precision = search.problem = None
         planned_at, reach, more, best = self._choose_settings(), 3.0, 0.0, self._best
-        before = np.full((2, len(free)), np.inf)
+        before, fair_at = np.full((2, len(free)), np.inf), math.inf
         if not len(self.design.stars.values):
             self._find_scales()
         for _ in range(MOST_ROUNDS):
@@ -90,20 +92,26 @@ class Fallback:
             found, allowed = np.array([top.mc_se / top.se, top.se_error]), self._allowed(chart, top) / care
             # Errors that have fallen faster than the points have grown owe that to luck.
             errors, before = (np.maximum(found, before / (1 + max(more, 0.3))) / allowed).max(axis=0), found
-            if errors.max() <= 1 and moved < NEAR:
+            if errors.max() <= FAIR:
+                fair_at = min(fair_at, self.design.work)
+            if errors.max() <= (FAIR if self.design.work > IN_VAIN * fair_at else 1) and moved < NEAR:
                 self._finish(chart, top)
                 return
             if self.design.work > 2 * GIVING_UP * care**2 and self.design.bend_variance > NO_NOISE:
                 break
             is_near = moved < 2 * NEAR + 2 * found[0].max()
             more = float(np.clip((found / allowed).max() ** 2 - 1, 0.2, 0.6)) * is_near
-        if best:  # the last step may have led anywhere
-            come_in(search, best[0])
+        self.step_back()
         unsure = search.names(np.array(free)[errors >= min(errors.max(), 1)] if best else free)
         search.problem = (
             f"{listed(unsure)} had not settled after {self.design.stars.values.size} likelihoods, so the data may not "
             "determine them. Fix one of them, simplify the model, or try other starting values"
         )
+
+    def step_back(self) -> None:
+        """To the last centre. The step from there has not been tried, and may lead anywhere."""
+        if self._best:
+            come_in(self.search, self._best[0])
 
     def _allowed(self, chart: Chart, top: Top) -> np.ndarray:
         """(2, parameter): the Monte Carlo errors of the estimate and of its standard error, in standard errors."""
@@ -178,6 +186,9 @@ class Fallback:
             u, self.design.roughness = np.clip(u + step, least, most), surface.roughness
             if np.linalg.norm(np.linalg.solve(metric, u - centre)) > radius / 2 or abs(step / top.se).max() < 0.1:
                 break
+        is_new = ((u <= least) | (u >= most)) & (u != centre)
+        if is_new.any() and self._objective.value(chart.thetas(u))[0] == -math.inf:  # as where a share has a logarithm
+            u = centre + SHORT_OF_ZERO * (u - centre)
         self._doubts = doubts_of_bounds(surface, metric, *held)
         before, search.pinned = search.pinned, set(free[(u <= least) | (u >= most)].tolist())
         search.move(chart.thetas(u))

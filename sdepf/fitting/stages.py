@@ -67,6 +67,7 @@ class Stages:
     def stop(self, reason: str) -> Marginal:
         """Leave the search at the best point so far, and give a quick value there."""
         search = self.search
+        self.fallback.step_back()
         values = [self._quick_value(search.theta)]
         if self.stage is Stage.PILOT:
             values.append(self._quick_value(search.start))
