@@ -36,9 +36,9 @@ def at_size(inner, subjects, observations):
     return seconds * 1e6 / (subjects * observations), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def chain():
-    """Ten compartments in a row with saturating flows, noise in each, and eight effects."""
-    states, rates = [f"x{i}" for i in range(10)], [f"k{i}" for i in range(8)]
+def chain(size):
+    """Compartments in a row with saturating flows, noise in each, and eight effects."""
+    states, rates = [f"x{i}" for i in range(size)], [f"k{i}" for i in range(8)]
 
     def drift(x, p, t):
         flows = [0, *(p[rates[i % 8]] * x[name] / (1 + 0.1 * x[name]) for i, name in enumerate(states))]
@@ -57,8 +57,8 @@ def chain():
 
 def compiling(name, *settings):
     """The first call's time beyond the second's, the second's, and its result; each tunes from scratch."""
-    if name == "chain":
-        model, data = chain(), sde.read_data(sde.simulate(chain(), design(12, 12), dt=0.01, seed=1))
+    if isinstance(name, int):
+        model, data = chain(name), sde.read_data(sde.simulate(chain(name), design(12, 12), dt=0.01, seed=1))
     else:
         model, data = models.case(name)
     times = []
@@ -85,7 +85,8 @@ def main():
         print("New model, Bootstrap:    ", in_new_process(compiling, "soybean_gompertz", *named))
         print("New model, defaults:     ", in_new_process(compiling, "soybean_gompertz"))
         print("Second run of the script:", in_new_process(compiling, "soybean_gompertz"))
-        print("10 states, 8 effects:    ", in_new_process(compiling, "chain"))
+        print("First large model ever:  ", in_new_process(compiling, 11))
+        print("10 states, 8 effects:    ", in_new_process(compiling, 10))
 
 
 if __name__ == "__main__":
