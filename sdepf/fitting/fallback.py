@@ -47,6 +47,8 @@ class Fallback:
     design: Design = field(init=False)
     _objective: Objective = field(init=False)
     _best: tuple[np.ndarray, float, float] | None = None  # the last centre, its value and the error of that
+    _trusted: bool = False
+    _was_misled: bool = False
     _doubts: np.ndarray = field(init=False)  # see `doubts_of_bounds`
 
     def __post_init__(self) -> None:
@@ -57,7 +59,7 @@ class Fallback:
         search, free = self.search, list(self.search.free)
         search.precision = search.problem = None
         planned_at, reach, more, best = self._choose_settings(), 3.0, 0.0, self._best
-        before, fair_at = np.full((2, len(free)), np.inf), math.inf
+        before, fair_at, last_moved = np.full((2, len(free)), np.inf), math.inf, 0.0
         if not len(self.design.stars.values):
             self._find_scales()
         for _ in range(MOST_ROUNDS):
@@ -94,9 +96,16 @@ class Fallback:
             errors, before = (np.maximum(found, before / (1 + max(more, 0.3))) / allowed).max(axis=0), found
             if errors.max() <= FAIR:
                 fair_at = min(fair_at, self.design.work)
-            if errors.max() <= (FAIR if self.design.work > IN_VAIN * fair_at else 1) and moved < NEAR:
-                self._finish(chart, top)
-                return
+            is_precise = errors.max() <= (FAIR if self.design.work > IN_VAIN * fair_at else 1)
+            stride, last_moved = max(moved, last_moved / 2), moved  # on a bent ridge, one short step is no arrival
+            if is_precise and stride < NEAR * self._objective.thrift**2:
+                if self._objective.trusts_pilot:  # a guide that was sound a little way off may miss paths here
+                    planned_at = self._choose_settings()
+                if len(self.design.stars.values):
+                    self._finish(chart, top)
+                    return
+                before, fair_at, more = np.full_like(before, np.inf), math.inf, 0
+                continue
             if self.design.work > 2 * GIVING_UP * care**2 and self.design.bend_variance > NO_NOISE:
                 break
             is_near = moved < 2 * NEAR + 2 * found[0].max()
@@ -129,7 +138,12 @@ class Fallback:
         return np.diag(widths * coordinates.slopes(like) * power_slopes(self.model, like, free))
 
     def _choose_settings(self) -> np.ndarray:
-        self._objective = self.objective_at(self.search.theta, f"surface {len(self.design.stars.values)}")
+        """Stars that rest on a guide are dropped if it turns out unsound, and it is not trusted again."""
+        new, stars = self.objective_at(self.search.theta, f"surface {len(self.design.stars.values)}"), self.design.stars
+        if self._trusted and not new.trusts_pilot:
+            self.design.stars, self._was_misled = stars.take(np.arange(0)), True
+        if not (self._was_misled and new.trusts_pilot):
+            self._objective, self._trusted = new, new.trusts_pilot
         return self.search.theta
 
     def _frame(self, widest_log: float) -> tuple[Chart, np.ndarray, np.ndarray]:
