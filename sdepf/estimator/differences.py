@@ -50,9 +50,10 @@ class Differences:
         """Add this many times the settings' own nodes and particles; or their cost, if they have been shared out."""
         self.effort += effort
         due = np.maximum(np.round(self.effort * self._multiples).astype(int), 1) - self._efforts
-        parts = [(batch, partition(batch.units, lambda unit: int(due[unit]))) for batch in self._batches]
+        done = self._efforts.copy()  # units that are pooled together must have had equally many
+        parts = [(batch, partition(batch.units, lambda unit: (due[unit], done[unit]))) for batch in self._batches]
         for more in np.unique(due[due > 0]).tolist():
-            batches = [batch.take(which[more]) for batch, which in parts if more in which]
+            batches = [batch.take(which) for batch, own in parts for key, which in own.items() if key[0] == more]
             for begin in range(0, more, self._at_once):
                 self._run(batches, min(self._at_once, more - begin))
 
