@@ -1,6 +1,6 @@
 """How well do chains mix where the pilot is poor? Picchini and Forman's (2019) tumour model, on two processes.
 
-python -m benchmarks.tumour FILE.csv [--draws 9000]
+python -m benchmarks.tumour FILE.csv [--draws 12000]
 
 The file has their group 3 from day 6: ID, TIME in units of 39 days, DV the log volume, and the first volume V0.
 """
@@ -45,7 +45,7 @@ def model() -> sde.Model:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
-    parser.add_argument("--draws", type=int, default=9000)
+    parser.add_argument("--draws", type=int, default=12000)
     options = parser.parse_args()
     lik = sde.Likelihood(model(), sde.read_data(options.file))
     lik.marginal(seed=0)  # compiling is not to be timed
