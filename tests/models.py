@@ -262,3 +262,9 @@ def dosed_table(subjects, times, steady):
     return rows.assign(
         AMT=is_dose * 50 * (1 + rows["ID"] % 3), SS=is_dose * steady, II=is_dose * steady * 12, DV=np.nan
     )
+
+
+def steady_and_written_out(y):
+    steady = dosed_table(1, [1, 4, 12], steady=1).assign(AMT=[200, 0, 0, 0], DV=[np.nan, *y])
+    written = steady.assign(SS=0, ADDL=[60, 0, 0, 0], TIME=steady["TIME"] + [0, 720, 720, 720])
+    return sde.read_data(steady), sde.read_data(written)

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import sdepf as sde
 from sdepf.estimator import under
-from sdepf.inner import Kalman
+from sdepf.inner import Kalman, Nodes
 from sdepf.outer import AdaptiveGaussHermite, Laplace, Sobol
 from sdepf.outer.modes import WithSlopes, find_modes
 from sdepf.outer.placement import Placement
@@ -116,12 +116,45 @@ def stiff():
     return models.antibody({"CL": 0.3}, CL=0.2, V=3, R0=2), data, Kalman(0.05, "rosenbrock")
 
 
+def steady(model, inner=None):
+    """One subject has a single dose, one a steady state, and one a second steady state later."""
+    table = models.dosed_table(3, [1, 4, 12], steady=1)
+    table.loc[0, ["SS", "II"]] = 0
+    table = pd.concat([table, table.tail(4).assign(TIME=lambda rows: rows["TIME"] + 100, AMT=[60, 0, 0, 0])])
+    table.loc[table["AMT"] == 0, "DV"] = [1.1, 1.2, 0.4, 3.5, 3.6, 1.5, 5.6, 6.1, 2.7, 1.9, 2.0, 0.7]
+    return model, sde.read_data(table), inner
+
+
+def tablet(noise=0, bound=0):
+    """A lag moves the timetable. What is `bound` has a conserved total, which only a long run-in can keep."""
+    return sde.Model(
+        ["depot", "central", "free", "held"][: 4 if bound else 2],
+        drift=lambda x, p, t: (
+            {"depot": -p.ka * x.depot, "central": p.ka * x.depot - p.k * x.central}
+            | (
+                {"free": x.held - bound * x.central * x.free, "held": bound * x.central * x.free - x.held}
+                if bound
+                else {}
+            )
+        ),
+        diffusion=(lambda x, p, t: {"central": noise * p.a}) if noise else None,
+        initial=lambda p: {"free": 1} if bound else {},
+        observe=lambda x, p, t: sde.Normal(x.central / 30 + (x.held if bound else 0), p.a),
+        doses=lambda p: {1: sde.Dose("depot", lag=p.lag)},
+        parameters=models._positive(ka=1.2, k=0.12, a=0.3, lag=0.2),
+        effects={"k": sde.Effect(0.3)},
+    )
+
+
 SMOOTH = {
     "extended filter": lambda: (models.logistic(r=0.2, K=0.2), models.workload("logistic", 2), Kalman(0.25)),
     "counts": lambda: (*models.case("epil_poisson"), None),
     "repeated doses": lambda: (*models.case("pheno"), None),
     "infusions, censoring and occasions": infused,
     "stiff": stiff,
+    "steady states of the extended filter": lambda: steady(models.saturable(), Kalman(0.5, substeps=8)),
+    "steady states of linear equations with noise": lambda: steady(tablet(noise=10)),
+    "steady states by a long run-in": lambda: steady(tablet(bound=0.005)),
 }
 
 
@@ -135,6 +168,19 @@ def test_the_slope_is_that_of_the_rules_own_value(name, outer):
     assert lik.estimator.has_scores(lik.plan(lik.study.theta(None)).settings)
     truth = differences(lambda theta: lik.marginal(theta).value, starts(model), 1e-3)
     pd.testing.assert_series_equal(lik.gradient().value, truth, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.long
+def test_slopes_at_a_steady_state_are_those_of_a_long_series_to_rounding():
+    """Differences would be too rough: curvatures take these slopes' third differences."""
+    values = np.array([[1.2, 30, 5, 30, 0.05, 0.1], [0.7, 45, 9, 22, 0.1, 0.2]])
+    nodes = Nodes(np.zeros(2, int), values[:, None], np.zeros(2, np.uint64), values)
+    at_steady_state, written_out = (
+        Kalman(0.5).slopes(sde.Likelihood(models.saturable(), data).study, nodes, 1)
+        for data in models.steady_and_written_out([10.5, 10.1, 5.8])
+    )
+    np.testing.assert_allclose(at_steady_state.by_parameter, written_out.by_parameter, rtol=1e-7)
+    assert at_steady_state.cost < written_out.cost / 5
 
 
 def test_an_integrand_with_two_modes():

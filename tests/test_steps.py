@@ -233,17 +233,11 @@ def test_the_antibody_model_and_a_saved_choice_of_steps(tmp_path):
     assert sde.Likelihood(model, data, inner).marginal(fit.estimates).value == pytest.approx(fit.loglik.value, abs=1e-9)
 
 
-def steady_and_written_out(y):
-    steady = models.dosed_table(1, [1, 4, 12], steady=1).assign(AMT=[200, 0, 0, 0], DV=[np.nan, *y])
-    written = steady.assign(SS=0, ADDL=[60, 0, 0, 0], TIME=steady["TIME"] + [0, 720, 720, 720])
-    return sde.read_data(steady), sde.read_data(written)
-
-
 @pytest.mark.parametrize("inner", [Kalman(0.5), Bootstrap(4096, 0.5, "rk4")], ids=["kalman", "bootstrap"])
 def test_a_steady_state_with_saturation_and_noise_is_that_of_a_long_series(inner):
     steady, written = (
         sde.Likelihood(models.saturable(), data, inner).conditional(0, {"Vm": -0.1}, seed=1)
-        for data in steady_and_written_out([10.5, 10.1, 5.8])
+        for data in models.steady_and_written_out([10.5, 10.1, 5.8])
     )
     assert max(steady.se, written.se) < 0.02
     assert abs(steady.value - written.value) < 4 * np.hypot(steady.se, written.se) + 1e-7
@@ -262,7 +256,7 @@ def test_a_steady_state_with_saturation_and_noise_is_that_of_a_long_series(inner
 @pytest.mark.long
 def test_a_steady_state_is_the_one_that_the_doses_reach(drift, start):
     steady, written = (
-        sde.simulate(one_state(drift, start=start), each, seed=1) for each in steady_and_written_out([1] * 3)
+        sde.simulate(one_state(drift, start=start), each, seed=1) for each in models.steady_and_written_out([1] * 3)
     )
     np.testing.assert_allclose(steady["X"], written["X"], rtol=1e-5)
 
@@ -299,7 +293,7 @@ def test_exact_transitions_of_thirty_states():
 
 @pytest.mark.parametrize("inner", [Bootstrap(40, 0.5, "rk4"), *long(Guided(12, 0.5, "heun", defended=True))])
 def test_interpreted_functions_give_what_compiled_ones_do(inner, monkeypatch):
-    data = steady_and_written_out([10.5, 10.1, 5.8])[0]
+    data = models.steady_and_written_out([10.5, 10.1, 5.8])[0]
     compiled = sde.Likelihood(models.saturable(), data, inner).conditional(0, seed=1)
     monkeypatch.setattr(compiler, "MOST_COMPILED", -1)
     lik = sde.Likelihood(models.saturable(), data, inner)

@@ -16,14 +16,14 @@ import numpy as np
 
 from ..model import Distribution, Gaussian, Model
 from ..model.derivatives import jacobian
-from ..model.expression import ONE, ZERO, Expr, expression, nodes_of, substitute, where
+from ..model.expression import ONE, ZERO, Expr, call, expression, nodes_of, substitute, where
 from ..model.operations import PARTIAL
 from ..model.tracing import flatten
 from .doubling import exact_transition
 from .equations import Assignments, Equations, Events, assign, by_target, kept, transitions, unless_lost, with_inputs
 from .matrices import product
 from .schemes import EULER, Scheme
-from .starts import parameter_count
+from .starts import parameter_count, settling
 from .symbols import DENSITY, LAST, VALUE, all_finite, linear_in_noise, random_states, safe, symbols
 from .updates import Update, integrated_update, update
 
@@ -116,6 +116,21 @@ def moment_equations(model: Model, scheme: Scheme) -> Equations:
     """Its states are the mean, the variance of each state, the covariances that can be non-zero, and last
     the filtered mean and variance of the observation's location."""
     return _equations(model, scheme, _filtered_location)
+
+
+def probed_equations(model: Model, scheme: Scheme) -> Equations:
+    """The same, for differentiating. With steady states it has a last parameter, k, which is usually 0.
+
+    If not, a dose's log-density is the k-th of the moments of a steady state, as they are just before it.
+    """
+    equations = moment_equations(model, scheme)
+    if not model.steady_states:
+        return equations
+    layout, entries, k = settling(model), _entries(model)[1], Expr("parameter", label=equations.parameters)
+    rows = layout.states + [len(model.states) + entries.index(each) for each in layout.entries]
+    probed = sum((where(call("equal", k, j), Expr("state", label=row), 0) for j, row in enumerate(rows, 1)), ZERO)
+    events = equations.particle._replace(dose=equations.particle.dose | {DENSITY: probed})
+    return replace(equations, parameters=equations.parameters + 1, particle=events)
 
 
 def cell_equations(model: Model, scheme: Scheme) -> Equations:

@@ -16,11 +16,10 @@ from .matrices import Elimination, identity, product, vector
 from .moments import linear_step
 from .schemes import Scheme
 from .starts import settling
-from .symbols import linear_in_noise, symbols
+from .symbols import all_finite, linear_in_noise, symbols
 
 NEAR, SETTLED = 1e-2, 1e-6  # relative changes: where plain intervals show where they lead; and where Newton's have
-LAST_ROUNDS = 2  # from that change on, since T and Q lag a step and must be smooth to rounding
-ROUNDING = 1e-11  # a change that shows them to be so already
+ROUNDING = 1e-11  # a change after which no round is needed
 TRACE = 1e-6  # of the largest that a state has been: all that counts of one that is washed out
 LEAK = 1e-9  # keeps a state that has no steady state finite
 
@@ -48,7 +47,10 @@ def _newton(guess: np.ndarray, image: np.ndarray, slope: np.ndarray) -> np.ndarr
 
 
 def steady_equations(model: Model, scheme: Scheme) -> Equations:
-    """A lane that has settled keeps its answer, so that it does not depend on the others."""
+    """A lane that has settled keeps its answer, so that it does not depend on the others.
+
+    Its parameters are followed by a guess at the states that settle, or by NaN.
+    """
     own, random = settling(model)
     size, rows = len(own), (Expr("state", label=k) for k in itertools.count())
 
@@ -78,9 +80,12 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
     def afresh(states: np.ndarray) -> Assignments:
         return changes((x[own], states), (slope, identity(size)), (added, np.zeros(added.shape)))
 
-    first, _ = linear_in_noise(transitions(model, scheme)[0])
-    start = assign(x, first) | afresh(vector(first)[own]) | {moving: expression(LAST_ROUNDS)}
-    start |= changes((found.mean, vector(first)[own]), (peak, abs(vector(first)[own])))
+    first = vector(linear_in_noise(transitions(model, scheme)[0])[0])
+    is_guessed = all_finite(guess := symbols("parameter", size, model.population.width))
+    first[own] = call("where", is_guessed, vector(guess), first[own])
+    start = assign(x, first) | afresh(first[own]) | changes((found.mean, first[own]), (peak, abs(first[own])))
+    last_rounds = 1 + bool(random)  # from a settled change on: the covariance lags a step, and must be smooth
+    start[moving] = expression(last_rounds)
 
     a = a[np.ix_(own, own)]
     spread = product(a[among], added, a[among].T, symmetric=True) + noise[np.ix_(random, random)]
@@ -89,7 +94,7 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
     new = call("where", plain_left > 0, x[own], _newton(found.mean, x[own], slope))
     new_peak = call("maximum", peak, abs(x[own]))
     change = greatest([ZERO, *(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))])
-    rounds = where(change > SETTLED, LAST_ROUNDS, (moving - 1) * (change > ROUNDING))
+    rounds = where(change > SETTLED, last_rounds, (moving - 1) * (change > ROUNDING))
     results = changes(
         (found.mean, new), (found.slope, slope), (found.lasting, slope), (found.added, added), (peak, new_peak)
     )
@@ -102,4 +107,4 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
         (found.lasting, product(found.lasting, found.lasting)),
         (found.added, found.added + product(moved, found.added, moved.T, symmetric=True)),
     )
-    return Equations(moving.label + 1, model.population.width, Events(start, step, dose, observe))
+    return Equations(moving.label + 1, model.population.width + size, Events(start, step, dose, observe))

@@ -81,14 +81,18 @@ class SubjectLevel(Level):
         thetas = batch.thetas_by_unit[:, None]
         effects = self.effects(batch.thetas, batch.placement.completed(z))
         parameters = population.individual(thetas, effects.reshape(count, rows, size, effects.shape[-1]).swapaxes(1, 2))
-        if self.study.has_steady_states and not batch.outer.modes:  # no mode says how long a run-in they need
-            typical = parameters[:, :, 0]
-        else:
-            at_modes = self.effects(batch.thetas[::rows], batch.placement.located[::rows, :modes])
-            typical = np.repeat(population.individual(thetas[:, :, 0], at_modes), size // modes, axis=1)
-            typical = np.repeat(typical[:: batch.alike], batch.alike, axis=0)
+        typical = self._typical(batch, parameters[:, :, 0], modes)
         parameters = parameters.reshape(count * size, rows, population.width)
-        return Nodes(np.repeat(batch.units, size), parameters, keys.ravel(), typical.reshape(parameters[:, 0].shape))
+        return Nodes(np.repeat(batch.units, size), parameters, keys.ravel(), typical)
+
+    def _typical(self, batch: Batch, parameters: np.ndarray, modes: int = 1) -> np.ndarray:
+        """A row for each of the `parameters` (unit, node, parameter): those at its mode."""
+        (count, size, width), rows, typical = parameters.shape, batch.rows_per_unit, parameters
+        if batch.outer.modes or not self.study.has_steady_states:  # else no mode says how long a run-in they need
+            at_modes = self.effects(batch.thetas[::rows], batch.placement.located[::rows, :modes])
+            typical = self.study.model.population.individual(batch.thetas_by_unit[:, :1], at_modes)
+            typical = typical[:: batch.alike].repeat(batch.alike, axis=0).repeat(size // modes, axis=1)
+        return typical.reshape(count * size, width)
 
     def nodes_at_mode(self, batch: Batch, keys: np.ndarray) -> Nodes:
         """One for each of the keys (unit, replicate), all at the heaviest mode."""
@@ -240,7 +244,8 @@ class SubjectLevel(Level):
         values = population.individual(batch.thetas[:, None], self.effects(batch.thetas, z))
         subjects = np.repeat(batch.units, batch.rows_per_unit * z.shape[1])
         flat = values.reshape(len(subjects), population.width)
-        nodes = Nodes(subjects, flat[:, None], np.zeros(len(flat), np.uint64), flat)
+        typical = self._typical(batch, flat.reshape(len(batch.units), -1, population.width))
+        nodes = Nodes(subjects, flat[:, None], np.zeros(len(flat), np.uint64), typical)
         found = batch.inner.slopes(self.study, nodes, self.threads)
         on_cost(found.cost)
         return found.log_lik.reshape(z.shape[:2]), values, found.by_parameter.reshape(values.shape)

@@ -43,7 +43,7 @@ class Forward(InnerMethod):
         return can_tape(study, self.stepping, subjects)
 
     def slopes(self, study: Study, nodes: Nodes, threads: int) -> Slopes:
-        return slopes_without_noise(study, forward_equations, self.stepping, nodes, threads)
+        return slopes_without_noise(study, forward_equations, forward_equations, self.stepping, nodes, threads)
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> FilterCourse:
         """A state's mean is its probability."""

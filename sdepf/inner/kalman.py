@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..codegen import moment_equations
-from ..codegen.moments import innovation_equations
+from ..codegen.moments import innovation_equations, probed_equations
 from ..codegen.schemes import EXACT
 from ..model import Model
 from ..model.forms import has_linear_dynamics
@@ -76,7 +76,7 @@ class Kalman(InnerMethod):
         return can_tape(study, self.stepping, subjects)
 
     def slopes(self, study: Study, nodes: Nodes, threads: int) -> Slopes:
-        return slopes_without_noise(study, moment_equations, self.stepping, nodes, threads)
+        return slopes_without_noise(study, moment_equations, probed_equations, self.stepping, nodes, threads)
 
     def watch(self, study: Study, nodes: Nodes, particles: int, threads: int) -> FilterCourse:
         states = len(study.model.states)

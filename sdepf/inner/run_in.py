@@ -10,11 +10,11 @@ from ..errors import NoSteadyState
 from ..study import Study
 from .paths import follow_paths
 from .stepping import Stepping
+from .typical import recalled
 
 FEWEST_INTERVALS, MOST_INTERVALS = 4, 2**14  # of a run-in
 # Doubling a run-in squares what is left of its start, so changes this small leave about 1e-8 and 1e-5.
 SETTLED, SETTLED_UNDER_NOISE, UNCHANGED = 1e-4, 3e-3, 1e-9
-MOST_REMEMBERED = 10**5
 
 
 def _by_record(study: Study, intervals: np.ndarray) -> np.ndarray:
@@ -26,23 +26,15 @@ def _by_record(study: Study, intervals: np.ndarray) -> np.ndarray:
 
 
 def long_run_in(study: Study, stepping: Stepping, nodes: Nodes) -> np.ndarray:
-    """By record, the dosing intervals after which its subject's typical parameters have forgotten the initial state.
+    """By record, the dosing intervals after which its subject's typical parameters have forgotten the initial state."""
 
-    The parameters are cut to two digits, so that the answer can be remembered without depending on history.
-    """
-    mantissa, exponent = np.frexp(nodes.typical)
-    rows = np.column_stack([nodes.subjects, np.ldexp(np.trunc(mantissa * 64) / 64, exponent)])
-    rows = rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
-    keys = [(stepping, row.tobytes()) for row in rows]
-    earlier = study.remembered.get(long_run_in, {})
-    known = {key: earlier.get(key) for key in keys}
-    if new := list({key: k for k, key in enumerate(keys) if known[key] is None}.values()):
-        subjects, parameters = rows[new, 0].astype(np.int64), np.ascontiguousarray(rows[new, 1:])
-        probes = Nodes(subjects, parameters[:, None], np.zeros(len(new), np.uint64), parameters)
-        known |= zip((keys[k] for k in new), _double_until_settled(study, stepping, probes), strict=True)
-        study.remember({long_run_in: known | (earlier if len(earlier) < MOST_REMEMBERED else {})})
+    def needed(subjects: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        probes = Nodes(subjects, parameters[:, None], np.zeros(len(subjects), np.uint64), parameters)
+        return _double_until_settled(study, stepping, probes)
+
     intervals = np.zeros(len(study.ids))
-    np.maximum.at(intervals, rows[:, 0].astype(int), np.array([known[key] for key in keys]))
+    by_node = recalled(study, (long_run_in, stepping), nodes.subjects, nodes.typical, needed)
+    np.maximum.at(intervals, nodes.subjects, by_node)
     return _by_record(study, intervals)
 
 

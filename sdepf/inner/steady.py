@@ -17,6 +17,7 @@ from ..model.forms import has_linear_dynamics
 from ..study import Study
 from .paths import anchor_runs
 from .stepping import Stepping
+from .typical import recalled
 from .workers import run_blocks
 
 FIRST_PLAIN, PATIENT = 1, 32  # intervals before Newton's method: usually, and where that leads elsewhere or nowhere
@@ -26,6 +27,7 @@ FORGOTTEN = 1e-6  # what may be left of the start after a million intervals: not
 # of variation, and particles are run in until so much is left of that shift, in SDs; and at most this share of any.
 LEFT_OF_SHIFT, LEFT_OF_ANY = 3e-3, 0.06
 MOST_INTERVALS = 2**14
+ROUGH_SUBSTEPS = 2  # on which Newton's method gets near, where the steps wanted are much shorter
 USUAL_STEPS = 5  # of Newton's method, for sharing out the work
 
 
@@ -35,18 +37,29 @@ class Started(NamedTuple):
     run_in: np.ndarray  # by record
 
 
+def one_interval(study: Study) -> np.ndarray:
+    """As a run-in."""
+    return 1 * (study.records[:, INTERVAL] > 0)
+
+
 class _Solver(NamedTuple):
     study: Study
     stepping: Stepping
     coarsening: int
     threads: int
 
-    def solve(self, doses: np.ndarray, parameters: np.ndarray, plain: np.ndarray) -> Steady:
-        """For each row of parameters, at that record. The rows of one record are adjacent."""
+    def solve(
+        self, doses: np.ndarray, parameters: np.ndarray, plain: np.ndarray, guesses: np.ndarray | None = None
+    ) -> Steady:
+        """For each row of parameters, at that record. The rows of one record are adjacent.
+
+        They begin at the model's initial states, except where they have `guesses` that are not NaN.
+        """
         study, stepping, (own, random) = self.study, self.stepping, settling(self.study.model)
+        parameters = np.hstack([parameters, np.full((len(doses), len(own)), np.nan) if guesses is None else guesses])
         program, subjects = stepping.program(study, steady_equations), study.owners[doses]
         rows = Nodes(subjects, parameters[:, None], np.zeros(len(doses), np.uint64), parameters)
-        schedule = stepping.schedule(study, program, rows, 1 * (study.records[:, INTERVAL] > 0), self.coarsening)
+        schedule = stepping.schedule(study, program, rows, one_interval(study), self.coarsening)
         shapes = [(len(own),), (), *[(len(own),) * 2] * 2, (len(random),) * 2]
         edges = len(study.model.states) + np.cumsum([0, *map(math.prod, shapes)])
         out, positions = np.empty((len(doses), edges[-1])), doses - study.first[subjects]
@@ -54,7 +67,7 @@ class _Solver(NamedTuple):
         def task(part: slice, blocks: np.ndarray, stop: np.ndarray) -> None:
             work = workspace(program, 1, 0, timetable(program, schedule, subjects[part], LANES, 1), stop)
             own = (each[part] for each in (subjects, positions, parameters, plain))
-            settle(program, schedule, blocks, *own, work, out[part])
+            settle(program, schedule, blocks, *own, work, np.zeros(LANES, np.int64), out[part])
 
         run_blocks(task, doses, LANES, schedule.all_steps[doses] * (plain + USUAL_STEPS), self.threads)
         parts = np.split(out, edges[:-1], axis=1)[1:]
@@ -62,14 +75,46 @@ class _Solver(NamedTuple):
 
     def solve_all(self, doses: np.ndarray, parameters: np.ndarray, patient: np.ndarray) -> Steady:
         """Rows that are not `patient` become so if they fail. Without a stable steady state, the mean is NaN."""
-        found = self.solve(doses, parameters, np.where(patient, PATIENT, FIRST_PLAIN))
-        if (again := ~(patient | _is_sound(found))).any():
+        plain, guesses = np.where(patient, PATIENT, FIRST_PLAIN), None
+        if self.stepping.substeps >= 3 * ROUGH_SUBSTEPS * self.coarsening:
+            rough = self._replace(stepping=self.stepping._replace(substeps=ROUGH_SUBSTEPS), coarsening=1)
+            near = rough.solve(doses, parameters, plain)
+            guesses = np.where(_is_sound(near)[:, None], near.mean, np.nan)
+            plain = np.where(_is_sound(near), 0, PATIENT)
+        found = self.solve(doses, parameters, plain, guesses)
+        if (again := ~((plain == PATIENT) | _is_sound(found))).any():
             retried = self.solve(doses[again], parameters[again], np.full(again.sum(), PATIENT))
             for whole, part in zip(found, retried, strict=True):
                 whole[again] = part
         # A state that is still growing, as where doses outrun a saturated elimination, is huge by now, which will do.
         found.mean[~_is_sound(found) & (found.moving == 0)] = np.nan
         found.added[found.moving > 0] = 0
+        return found
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the method takes the states to be so. If not, a run-in adds the noise, and keeps amounts positive."""
+        return self.stepping.linear_updates or has_linear_dynamics(self.study.model)
+
+    def starts(self, found: Steady) -> np.ndarray:
+        """The further parameters of a period."""
+        return np.hstack([found.mean, found.added[:, *np.triu_indices(found.added.shape[1])] * self.is_normal])
+
+    def survey(self, doses: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        """A record for each row of typical parameters, by which to treat the nodes around it."""
+        # Newton's method may be drawn to a steady state that the doses would never reach.
+        both = self.solve(doses.repeat(2), parameters.repeat(2, axis=0), np.tile([PATIENT, FIRST_PLAIN], len(doses)))
+        patient, quick = (Steady(*(each[k::2] for each in both)) for k in (0, 1))
+        layout = settling(self.study.model)
+        fields = [("is_sound", bool), ("misleads", bool), ("run_in", np.int64), ("start", float, (layout.width,))]
+        found = np.zeros(len(doses), fields)
+        found["is_sound"], found["start"] = (sound := _is_sound(patient)), self.starts(patient)
+        agrees = abs(quick.mean - patient.mean) <= AGREEING * abs(patient.mean).max(axis=1, keepdims=True)
+        found["misleads"] = ~agrees.all(axis=1)
+        if self.study.model.is_stochastic and not self.is_normal:
+            random = [layout.states.index(k) for k in layout.random]
+            intervals = _intervals_to_forget(Steady(*(each[sound] for each in patient)), random)
+            found["run_in"][sound] = intervals.clip(1, MOST_INTERVALS)
         return found
 
 
@@ -85,7 +130,7 @@ def _intervals_to_forget(found: Steady, random: list[int]) -> np.ndarray:
     return np.ceil(np.log(np.minimum(LEFT_OF_SHIFT / variation, LEFT_OF_ANY)) / np.log(slowest))
 
 
-def _series(study: Study, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def series(study: Study, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of one of these rows and a steady-state dose of its subject, in order of the dose."""
     doses = np.flatnonzero(study.records[:, INTERVAL] > 0)
     begin, end = (np.searchsorted(study.owners[doses], subjects, side) for side in ("left", "right"))
@@ -95,39 +140,41 @@ def _series(study: Study, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return rows[order], own[order]
 
 
+def period_of(study: Study, doses: np.ndarray) -> np.ndarray:
+    """Which of its subject's steady states each one is."""
+    return study.records[doses - 1, VALUE].astype(int) - 1
+
+
+def _periods(study: Study) -> int:
+    return int(period_of(study, np.flatnonzero(study.records[:, INTERVAL])).max()) + 1
+
+
+def _extended(
+    study: Study, parameters: np.ndarray, rows: np.ndarray, doses: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    further = np.zeros((len(parameters), _periods(study), starts.shape[1]))
+    further[rows, period_of(study, doses)] = starts
+    return np.hstack([parameters, further.reshape(len(parameters), -1)])
+
+
 def started(study: Study, stepping: Stepping, nodes: Nodes, coarsening: int, threads: int) -> Started | None:
     """None if the intervals are not all alike, or a subject's typical parameters do not forget where they began."""
     model, solver = study.model, _Solver(study, stepping, coarsening, threads)
     count, sets, width = nodes.parameters.shape
-    layout, anchors = settling(model), anchor_runs(nodes)
+    anchors = anchor_runs(nodes)
     firsts = np.flatnonzero(np.diff(anchors, prepend=-1))
-    rows, doses = _series(study, nodes.subjects[firsts])
-    if labels(model.dynamics, "time") or not (doses.size and layout.states):
+    rows, doses = series(study, nodes.subjects[firsts])
+    if labels(model.dynamics, "time") or not (doses.size and settling(model).states):
         return None
-    # Newton's method may be drawn to a steady state that the doses would never reach.
-    twice = doses.repeat(2), nodes.typical[firsts][rows].repeat(2, axis=0)
-    both = solver.solve(*twice, np.tile([PATIENT, FIRST_PLAIN], len(doses)))
-    typical, quick = (Steady(*(each[k::2] for each in both)) for k in (0, 1))
-    random = [layout.states.index(k) for k in layout.random]
-    if not _is_sound(typical).all():
+    typical = recalled(study, (started, stepping, coarsening), doses, nodes.typical[firsts][rows], solver.survey)
+    if not typical["is_sound"].all():
         return None
-    agrees = abs(quick.mean - typical.mean) <= AGREEING * abs(typical.mean).max(axis=1, keepdims=True)
-    misled = doses[~agrees.all(axis=1)]
+    run_in, misled = np.zeros(len(study.gaps), np.int64), doses[typical["misleads"]]
+    np.maximum.at(run_in, doses, typical["run_in"])
+    at_typical = _extended(study, nodes.typical[firsts], rows, doses, typical["start"])[anchors]
 
-    run_in, is_normal = np.zeros(len(study.gaps), np.int64), stepping.linear_updates or has_linear_dynamics(model)
-    if model.is_stochastic and not is_normal:
-        np.maximum.at(run_in, doses, _intervals_to_forget(typical, random).clip(1, MOST_INTERVALS).astype(int))
-    periods = int(study.records[np.flatnonzero(study.records[:, INTERVAL]) - 1, VALUE].max())
-
-    def extended(parameters: np.ndarray, rows: np.ndarray, doses: np.ndarray, found: Steady) -> np.ndarray:
-        covariance = found.added * is_normal  # else the run-in adds it, and keeps amounts positive
-        further = np.zeros((len(parameters), periods, layout.width))
-        values = np.hstack([found.mean, covariance[:, *np.triu_indices(len(random))]])
-        further[rows, study.records[doses - 1, VALUE].astype(int) - 1] = values
-        return np.hstack([parameters, further.reshape(len(parameters), periods * layout.width)])
-
-    at_typical = extended(nodes.typical[firsts], rows, doses, typical)[anchors]
     parameters = nodes.parameters.reshape(count * sets, width)
-    rows, doses = _series(study, np.repeat(nodes.subjects, sets))
-    parameters = extended(parameters, rows, doses, solver.solve_all(doses, parameters[rows], np.isin(doses, misled)))
-    return Started(nodes._replace(parameters=parameters.reshape(count, sets, -1), typical=at_typical), periods, run_in)
+    rows, doses = series(study, np.repeat(nodes.subjects, sets))
+    found = solver.solve_all(doses, parameters[rows], np.isin(doses, misled))
+    at_nodes = _extended(study, parameters, rows, doses, solver.starts(found)).reshape(count, sets, -1)
+    return Started(nodes._replace(parameters=at_nodes, typical=at_typical), _periods(study), run_in)
