@@ -28,14 +28,18 @@ def fit_of(case, seed, **options):
 
 
 def errors_of(case, fit):
-    """By parameter: its distance from the exact maximum in standard errors, and its standard error over the exact."""
-    distances, ratios = [], []
+    """By parameter: its distance from the exact maximum in standard errors, and its standard error over the exact.
+
+    Last comes the log-likelihood that it falls short by.
+    """
+    distances, ratios, gap = [], [], 0
     for j, problem in enumerate(case.problems, 1):
         values, se = (each[[f"{name}{j}" for name in NAMES]].to_numpy() for each in (fit.estimates, fit.se))
         exact = maximum_near(*problem, values)
         distances += list(abs(values**POWERS - exact.at) / exact.se + (0 if exact.found else np.nan))
         ratios += list(np.where(exact.inside, se * POWERS * values ** (POWERS - 1) / exact.se, np.nan))
-    return np.array(distances), np.array(ratios)
+        gap += exact.gain
+    return np.array(distances), np.array(ratios), gap
 
 
 def measure(seed, size, time_limit):
@@ -47,7 +51,7 @@ def measure(seed, size, time_limit):
         return row | {"why": str(error)}
     row |= {"converged": fit.converged, "seconds": time.process_time() - began, "why": "".join(fit.warnings[:1])}
     if fit.converged:
-        distances, ratios = errors_of(case, fit)
+        distances, ratios, row["gap"] = errors_of(case, fit)
         row |= {"off": np.nan_to_num(distances, nan=np.inf).max(), "low": np.nanmin(ratios), "high": np.nanmax(ratios)}
     print(
         *(f"{each:.2f}" if isinstance(each, float) else str(each)[:110] for each in row.values()), sep=" | ", flush=True
@@ -64,6 +68,7 @@ def report(rows):
     print(f"Within 0.25 standard errors: {(done['off'] <= 0.25).sum()}; over 0.5 off: {(done['off'] > 0.5).sum()}")
     print(f"With a standard error off by half: {((done['low'] < 0.5) | (done['high'] > 1.5)).sum()}")
     print(f"Distance: median {done['off'].median():.2f}, worst {done['off'].max():.2f}")
+    print(f"Log-likelihood under the maximum: median {done['gap'].median():.2f}, worst {done['gap'].max():.2f}")
     print(f"Standard errors over the exact: {done['low'].min():.2f} to {done['high'].max():.2f}")
     print(
         f"CPU seconds, any compiling included: median {rows['seconds'].median():.0f}, most {rows['seconds'].max():.0f}"

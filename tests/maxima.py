@@ -23,7 +23,7 @@ class Maximum(NamedTuple):
     at: np.ndarray
     se: np.ndarray  # on a boundary, the distance in which the likelihood falls by about 1
     inside: np.ndarray
-    value: float
+    gain: float  # in log-likelihood, since the start
     found: bool
 
 
@@ -92,17 +92,19 @@ def _derivatives(f, w, steps):
 def maximum_near(problem, y, ends, values):
     """From these values of the `NAMES`."""
     w = np.maximum(np.array(values, float) ** POWERS, LEAST)
+    reached = []
     for _ in range(25):
         f = likelihood_of(problem, y, ends, 2 * int(np.clip(45 * w[4] ** 0.5, 6, 30)) + 1)
         sizes = np.maximum(abs(w), [0.2, 0.3, 0.02, 2e-3, 0.05])
         value, gradient, information = _derivatives(f, w, 2e-3 * sizes)
+        reached.append(value)
         inside = (w > LEAST) | (gradient > 0)
         bend, axes = np.linalg.eigh((information * np.outer(sizes, sizes))[np.ix_(inside, inside)])
         root = sizes[inside, None] * axes / np.sqrt(abs(bend).clip(1e-6))
         se, step = 1 / np.sqrt(np.diag(information).clip(0) + gradient**2 + 1e-12), np.zeros(len(w))
         se[inside], step[inside] = np.linalg.norm(root, axis=1), root @ root.T @ gradient[inside]
         if abs(step / se).max() < 0.02:
-            return Maximum(np.maximum(w + step, LEAST), se, inside, value, bool((bend > 0).all()))
+            return Maximum(np.maximum(w + step, LEAST), se, inside, value - reached[0], bool((bend > 0).all()))
         step /= max(abs(step / sizes).max(), 1)
         shorter = (np.maximum(w + step / 3**k, LEAST) for k in range(6))
         if (better := next((each for each in shorter if f(each) > value), None)) is None:
@@ -110,4 +112,4 @@ def maximum_near(problem, y, ends, values):
         w = better
         if w[0] > 30:  # beyond the grid
             break
-    return Maximum(w, se, inside, value, False)
+    return Maximum(w, se, inside, value - reached[0], False)

@@ -19,7 +19,7 @@ from sdepf.fitting.search import Precision, Search
 from sdepf.fitting.stars import Stars, turned
 from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of
 from sdepf.outer.placement import lower_factor
-from sdepf.tuning import Goal
+from sdepf.tuning import Goal, tuner
 
 from . import exact, models
 from .nonlinear import Case
@@ -93,7 +93,7 @@ def test_a_state_that_only_sets_the_spread_is_found_though_the_pilot_is_blind_to
 def test_fits_where_paths_cannot_be_replayed(seed):
     case = Case(seed)
     fit = fit_of(case, seed)
-    distances, ratios = errors_of(case, fit)
+    distances, ratios, _ = errors_of(case, fit)
     assert fit.converged and (fit.mc_se / fit.se).max() <= 0.25
     assert distances.max() < 0.3
     assert np.nanmin(ratios) > 0.7 and np.nanmax(ratios) < 1.4
@@ -102,9 +102,46 @@ def test_fits_where_paths_cannot_be_replayed(seed):
 @pytest.mark.long
 def test_a_ridge_that_logarithms_would_bend_is_followed_to_its_top():
     case = Case(16)  # the drift is linear in k and c, and the data say little more than their ratio
-    distances, ratios = errors_of(case, fit := fit_of(case, 16))
+    distances, ratios, _ = errors_of(case, fit := fit_of(case, 16))
     assert fit.converged and distances.max() < 0.25
     assert np.nanmin(ratios) > 0.6 and np.nanmax(ratios) < 1.4
+
+
+@pytest.mark.long
+def test_a_fit_on_a_level_ridge_gives_no_standard_errors_along_it():
+    """The state forgets its start before it is seen, and then its level and the counts' scale do the same."""
+    model = sde.Model(
+        states=["X"],
+        drift=lambda x, p, t: {"X": 3 * (p.level - x.X)},
+        diffusion=lambda x, p, t: {"X": p.s},
+        initial=lambda p: {"X": p.level},
+        observe=lambda x, p, t: sde.Poisson(np.exp(x.X + p.scale)),
+        parameters={"level": sde.real(1), "scale": sde.real(0.5), "s": sde.positive(1)},
+    )
+    counts = sde.simulate(model, panel(np.full((10, 8), np.nan)), seed=1)["DV"].to_numpy().reshape(10, 8)
+    fit = sde.fit(sde.Likelihood(model, panel(counts)), seed=1)
+    assert not fit.converged and fit.se[["level", "scale"]].isna().all()
+
+
+@pytest.mark.long
+def test_a_curvature_that_never_shows_is_no_convergence():
+    fit = fit_of(Case(3032), 3032)  # the same, but that a trace of the start is left
+    assert not fit.converged and fit.se[["a1", "c1"]].isna().all()
+
+
+@pytest.mark.long
+def test_a_guide_is_checked_again_where_the_fast_search_ends(monkeypatch):
+    judge, verdicts, sturdy = tuner.judge_guides, [], []
+
+    def sound_only_at_first(*arguments):
+        verdicts.append(judge(*arguments))
+        return verdicts[-1]._replace(is_sound=len(verdicts) == 1)
+
+    monkeypatch.setattr(tuner, "judge_guides", sound_only_at_first)
+    monkeypatch.setattr(stages.Stages, "_sturdy", lambda self: sturdy.append(self.search.precision))
+    sde.fit(sde.Likelihood(*models.case("soybean_gompertz")), seed=1)
+    assert verdicts[0].is_sound and len(sturdy) == 1
+    assert sturdy[0] is not None  # the fast search had found its maximum
 
 
 @pytest.mark.long

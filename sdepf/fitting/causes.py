@@ -28,6 +28,14 @@ def rises_for_ever(search: Search, study: Study, rising: Mapping[int, bool]) -> 
     search.problem = f"the likelihood has no maximum, but levels off for ever as {ways}. {cause}"
 
 
+def is_flat_along(search: Search, flat: np.ndarray) -> str:
+    """`flat` is by active parameter."""
+    return (
+        f"the likelihood is flat along {listed(search.names(np.compress(flat, search.active)))}, so the data do not "
+        "determine them here. Fix one of them, simplify the model, or try other starting values"
+    )
+
+
 def scales_of(model: Model) -> set[int]:
     """The positions of the SDs: of measurements, noises and effects."""
     return {*model.measurement_scales(), *map(model.population.names.index, model.noise_scales())}

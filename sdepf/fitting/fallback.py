@@ -3,35 +3,40 @@
 It asks nothing of the pilot or of a guide, so it works wherever the likelihood itself does.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import listed
 from ..model import Model
+from .arrival import HARDLY_BENT, Arrival, Summit
 from .boundary import come_in, does_not_depend, find_inert
-from .causes import vanishing
+from .causes import is_flat_along, vanishing
 from .chart import NEARLY_LINEAR, WIDEST_LOG, Chart, power_slopes
 from .coordinates import SHORT_OF_ZERO, Coordinates
 from .design import Design
-from .measure import FAR, MC_ERROR_ALLOWED, NEAR
+from .measure import FAR
 from .objective import Objective
 from .search import Precision, Search
 from .stars import Stars, evaluated, rays
-from .surface import LEAST_ROUGHNESS, WIDENING, Top, doubts_of_bounds, top_of
+from .surface import LEAST_ROUGHNESS, WIDENING, doubts_of_bounds, top_of
 
 MOST_ROUNDS, SCALING_ROUNDS = 60, 4
 SCALING_FALL = 1.5  # what the likelihood should lose to either side of a parameter, once its scale is known
-SE_ERROR_WANTED = 0.1  # relative
-NEAR_EDGE = 2.5  # the factor on the errors allowed there, where an error in a variance is a far smaller one in an SD
-# For each parameter, in likelihoods with a standard error of 0.1: past the first, standard errors may be rougher.
-PATIENCE, GIVING_UP = 1.5, 100
-# Errors within FAIR times those allowed have to do, if IN_VAIN times the work has left them so: they are not noise.
-FAIR, IN_VAIN = 1.8, 3.3
-NO_NOISE = 1e-5  # a variance
 WIDEST_STEP = 1.0  # on a log scale
+FIRST_REACH = 3.0  # of a step, in standard errors
+
+
+class _Centre(NamedTuple):
+    """Of a round's stars."""
+
+    theta: np.ndarray
+    value: float
+    error: float
 
 
 @dataclass
@@ -46,88 +51,76 @@ class Fallback:
     root: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     design: Design = field(init=False)
     _objective: Objective = field(init=False)
-    _best: tuple[np.ndarray, float, float] | None = None  # the last centre, its value and the error of that
-    _trusted: bool = False
+    _has_trusted: bool = False  # a guide, for the stars so far
+    _best: _Centre | None = None
+    _reach: float = FIRST_REACH
     _was_misled: bool = False
-    _doubts: np.ndarray = field(init=False)  # see `doubts_of_bounds`
 
     def __post_init__(self) -> None:
         self.design = Design(Stars.none(len(self.search.theta), len(self.search.free), self.units), self.seed)
 
     def run(self, care: float = 1) -> None:
         """With `care`, the errors allowed are so many times smaller."""
-        search, free = self.search, list(self.search.free)
+        search = self.search
         search.precision = search.problem = None
-        planned_at, reach, more, best = self._choose_settings(), 3.0, 0.0, self._best
-        before, fair_at, last_moved = np.full((2, len(free)), np.inf), math.inf, 0.0
+        planned_at, arrival, self._reach = self._choose_settings(), Arrival(self.design, care), FIRST_REACH
         if not len(self.design.stars.values):
             self._find_scales()
+        last = self._best
         for _ in range(MOST_ROUNDS):
-            chart, centre, metric = self._frame(self.search.widest_log)
+            chart, centre, metric = self._frame(search.widest_log)
             if not (abs(chart.u(planned_at) - centre) < FAR * np.linalg.norm(metric, axis=1)).all():
                 planned_at = self._choose_settings()
             if self._objective.meter.is_spent:
                 search.problem = self._objective.meter.problem
                 return
-            value, error = self.design.add_round(self._objective, chart, metric, more)
-            if best and not value > best[1] - 1 - 3 * math.hypot(best[2], min(error, 2 * best[2])):
-                search.move(best[0])  # the step has overshot
-                self.root, reach, best = self.root / 1.5, max(reach / 3, 0.5), None
+            value, error = self.design.add_round(self._objective, chart, metric, arrival.more)
+            if last and not value > last.value - 1 - 3 * math.hypot(last.error, min(error, 2 * last.error)):
+                search.move(last.theta)  # the step has overshot
+                self.root, self._reach, last = self.root / 1.5, max(self._reach / 3, 0.5), None
                 continue
             if value == -math.inf:
                 search.problem = "the likelihood is zero at the point reached"
                 return
-            best = self._best = search.theta, value, error
-
-            if more:  # a ridge that is straight in the logarithms is bent in the parameters, and the other way round
-                search.widest_log = max((WIDEST_LOG, NEARLY_LINEAR), key=self._evidence)
-                chart, centre, metric = self._frame(self.search.widest_log)
-            top = self._climb(chart, centre, metric, reach)
-            step = chart.u(search.theta) - centre
-            length, moved = float(np.linalg.norm(np.linalg.solve(top.root, step))), abs(step / top.se).max()
-            reach = 2 * reach if length > 0.7 * reach else max(reach / 2, 2)
-            self.on_step(top.value, length)
-            is_pulled = np.isinf(chart.bounds[0]) & (step < -top.se)
-            search.widest_log = search.widest_log if moved < 2 else WIDEST_LOG
-            if vanishing(search, self._objective.estimator.study, is_pulled[np.isin(free, search.active)]):
+            last = self._best = _Centre(search.theta, value, error)
+            summit = self._step(arrival)
+            if search.problem:
                 return
-            found, allowed = np.array([top.mc_se / top.se, top.se_error]), self._allowed(chart, top) / care
-            # Errors that have fallen faster than the points have grown owe that to luck.
-            errors, before = (np.maximum(found, before / (1 + max(more, 0.3))) / allowed).max(axis=0), found
-            if errors.max() <= FAIR:
-                fair_at = min(fair_at, self.design.work)
-            is_precise = errors.max() <= (FAIR if self.design.work > IN_VAIN * fair_at else 1)
-            stride, last_moved = max(moved, last_moved / 2), moved  # on a bent ridge, one short step is no arrival
-            if is_precise and stride < NEAR * self._objective.thrift**2:
+            if arrival.has_arrived:
                 if self._objective.trusts_pilot:  # a guide that was sound a little way off may miss paths here
                     planned_at = self._choose_settings()
                 if len(self.design.stars.values):
-                    self._finish(chart, top)
-                    return
-                before, fair_at, more = np.full_like(before, np.inf), math.inf, 0
-                continue
-            if self.design.work > 2 * GIVING_UP * care**2 and self.design.bend_variance > NO_NOISE:
+                    return self._finish(summit)
+                arrival = Arrival(self.design, care)
+            elif arrival.is_hopeless:
                 break
-            is_near = moved < 2 * NEAR + 2 * found[0].max()
-            more = float(np.clip((found / allowed).max() ** 2 - 1, 0.2, 0.6)) * is_near
         self.step_back()
-        unsure = search.names(np.array(free)[errors >= min(errors.max(), 1)] if best else free)
+        unsure = search.names(list(search.free) if arrival.unsure is None else np.compress(arrival.unsure, search.free))
         search.problem = (
             f"{listed(unsure)} had not settled after {self.design.stars.values.size} likelihoods, so the data may not "
             "determine them. Fix one of them, simplify the model, or try other starting values"
         )
 
+    def _step(self, arrival: Arrival) -> Summit:
+        search = self.search
+        if arrival.more:  # a ridge that is straight in the logarithms is bent in the parameters, and the reverse
+            search.widest_log = max((WIDEST_LOG, NEARLY_LINEAR), key=self._evidence)
+        chart, centre, metric = self._frame(search.widest_log)
+        summit = self._climb(chart, centre, metric)
+        top, u = summit.top, chart.u(search.theta)
+        length, moved = float(np.linalg.norm(np.linalg.solve(top.root, u - centre))), abs((u - centre) / top.se).max()
+        self._reach = 2 * self._reach if length > 0.7 * self._reach else max(self._reach / 2, 2)
+        self.on_step(top.value, length)
+        search.widest_log = search.widest_log if moved < 2 else WIDEST_LOG
+        is_pulled = np.isinf(chart.bounds[0]) & (u - centre < -top.se)
+        vanishing(search, self._objective.estimator.study, is_pulled[np.isin(search.free, search.active)])
+        arrival.note(self._objective, summit, moved)
+        return summit
+
     def step_back(self) -> None:
         """To the last centre. The step from there has not been tried, and may lead anywhere."""
         if self._best:
-            come_in(self.search, self._best[0])
-
-    def _allowed(self, chart: Chart, top: Top) -> np.ndarray:
-        """(2, parameter): the Monte Carlo errors of the estimate and of its standard error, in standard errors."""
-        objective, is_near_edge = self._objective, (abs(chart.u(self.search.theta) - chart.bounds) < top.se).any(axis=0)
-        roughly = np.clip(math.sqrt(self.design.work / PATIENCE), 1, 3)
-        both = np.array([[MC_ERROR_ALLOWED * objective.haste], [SE_ERROR_WANTED * roughly]])
-        return both * np.where(is_near_edge, NEAR_EDGE, 1) * (objective.thrift if self.design.work < GIVING_UP else 1)
+            come_in(self.search, self._best.theta)
 
     def _guess_scales(self) -> np.ndarray:
         """Along the axes. A poor pilot's curvature would hide directions in which it is far too narrow."""
@@ -140,10 +133,10 @@ class Fallback:
     def _choose_settings(self) -> np.ndarray:
         """Stars that rest on a guide are dropped if it turns out unsound, and it is not trusted again."""
         new, stars = self.objective_at(self.search.theta, f"surface {len(self.design.stars.values)}"), self.design.stars
-        if self._trusted and not new.trusts_pilot:
+        if self._has_trusted and not new.trusts_pilot:
             self.design.stars, self._was_misled = stars.take(np.arange(0)), True
         if not (self._was_misled and new.trusts_pilot):
-            self._objective, self._trusted = new, new.trusts_pilot
+            self._objective, self._has_trusted = new, new.trusts_pilot
         return self.search.theta
 
     def _frame(self, widest_log: float) -> tuple[Chart, np.ndarray, np.ndarray]:
@@ -177,7 +170,7 @@ class Fallback:
     def _evidence(self, widest_log: float) -> float:
         return self.design.surface(*self._frame(widest_log), LEAST_ROUGHNESS).evidence
 
-    def _climb(self, chart: Chart, centre: np.ndarray, metric: np.ndarray, reach: float) -> Top:
+    def _climb(self, chart: Chart, centre: np.ndarray, metric: np.ndarray) -> Summit:
         """Move toward the top of the surface. While that is among the points, it is regressed again from there."""
         search, free, (least, most) = self.search, np.array(self.search.free), chart.bounds
         u, is_log, radius = centre, np.isfinite(chart.ends).any(axis=0), self.design.window
@@ -194,7 +187,8 @@ class Fallback:
             step = top.step * top.trust
             step = step * min(
                 1,
-                (reach if top.trust > 0.5 else radius / 3) / (math.hypot(*np.linalg.solve(metric, step)) + 1e-300),
+                (self._reach if top.trust > 0.5 else radius / 3)
+                / (math.hypot(*np.linalg.solve(metric, step)) + 1e-300),
             )
             step = step * min(1, WIDEST_STEP / abs(step[is_log]).max(initial=1e-300))
             u, self.design.roughness = np.clip(u + step, least, most), surface.roughness
@@ -203,7 +197,6 @@ class Fallback:
         is_new = ((u <= least) | (u >= most)) & (u != centre)
         if is_new.any() and self._objective.value(chart.thetas(u))[0] == -math.inf:  # as where a share has a logarithm
             u = centre + SHORT_OF_ZERO * (u - centre)
-        self._doubts = doubts_of_bounds(surface, metric, *held)
         before, search.pinned = search.pinned, set(free[(u <= least) | (u >= most)].tolist())
         search.move(chart.thetas(u))
         self.root = chart.slopes(search.theta)[:, None] * top.root
@@ -211,13 +204,16 @@ class Fallback:
             search.inert = set()
         if top.is_unbent.any() and not search.inert:
             find_inert(search, self._objective, free[top.is_unbent].tolist())
-        return top
+        return Summit(chart, search.theta, top, functools.partial(doubts_of_bounds, surface, metric, *held))
 
-    def _finish(self, chart: Chart, top: Top) -> None:
-        search, free = self.search, list(self.search.free)
+    def _finish(self, summit: Summit) -> None:
+        search, free, (chart, _, top, doubts) = self.search, list(self.search.free), summit
         active = np.isin(free, search.active)
         slopes = chart.slopes(search.theta)[active] / power_slopes(self.model, search.theta, free)[active]
-        root, noise = (slopes[:, None] * each[active] for each in (np.hstack([top.root, self._doubts]), top.step_noise))
-        search.precision = Precision(root, noise, top.se_error[active], np.zeros(active.sum(), bool))
+        root, noise = (slopes[:, None] * each[active] for each in (np.hstack([top.root, doubts()]), top.step_noise))
+        flat = summit.roughness[active] > HARDLY_BENT
+        search.precision = Precision(root, noise, top.se_error[active], flat)
+        if flat.any():
+            search.problem = is_flat_along(search, flat)
         if search.inert and search.pinned <= search.inert:
             search.problem = does_not_depend(search)

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import listed
 from . import measure
 from .boundary import Boundary
-from .causes import vanishing
+from .causes import is_flat_along, vanishing
 from .curvature import Curvature
 from .measure import LAST_STEP, MC_ERROR_ALLOWED, NEAR, SPACING, SPACING_IF_EXACT, LastStep, is_precise
 from .objective import Objective
@@ -184,10 +184,7 @@ class Newton:
 def _verdict(search: Search, local: Quadratic) -> str | None:
     active = np.array(search.active)
     if local.flat.any():
-        return (
-            f"the likelihood is flat along {listed(search.names(active[local.flat]))}, so the data do not determine "
-            "them here. Fix one of them, simplify the model, or try other starting values"
-        )
+        return is_flat_along(search, local.flat)
     if not is_precise(local):
         noisy = search.names(active[local.mc_se > MC_ERROR_ALLOWED * local.se])
         return (

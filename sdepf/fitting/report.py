@@ -15,8 +15,6 @@ from .measure import SE_ERROR_WANTED
 from .result import FIXED, ON_THE_BOUNDARY, Fit, digest_of
 from .search import Search
 
-HARDLY_BENT = 1 / 3  # the relative error of a standard error whose curvature is within 1.5 of its own errors of 0
-
 
 @functools.cache
 def _versions() -> dict[str, str]:
@@ -69,8 +67,6 @@ def report(
             warnings.append(
                 f"The standard errors of {listed(active[rough])} have Monte Carlo errors of up to "
                 f"{local.se_error[rough].max():.0%}."
-                + " The likelihood is nearly level there, so they may be far too small: use sde.profile."
-                * bool(local.se_error[rough].max() > HARDLY_BENT)
             )
     notes.iloc[sorted(search.unbounded)] = "has no maximum"
 

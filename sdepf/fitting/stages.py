@@ -1,5 +1,6 @@
 """The course of a search: the pilot, then the fast search, then the check; and where that fails, the sturdy one."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -178,11 +179,21 @@ class Stages:
             if search.problem:
                 return self._is_beyond_help(target)
             if not (doubt := confirm(search, self._target(plan, f"check {attempt}"))):
-                return True
+                return self._is_guide_sound(plan)
             if doubt.higher is None:
                 break
             come_in(search, doubt.higher)
         return False
+
+    def _is_guide_sound(self, plan: Plan) -> bool:
+        """One that was sound a little way off may miss paths here."""
+        if not plan.has_guide:
+            return True
+        with contextlib.suppress(ToleranceError, TooLarge):
+            final = self.lik.plan(self.search.estimates)  # which is stricter, and is needed anyway
+            if final.has_guide and final.trusts_guide:
+                return True
+        return self._plan_at(self.search.theta).trusts_guide
 
     def _is_beyond_help(self, target: Objective) -> bool:
         """Whether the fast search's problem is one that the sturdy search would have too."""

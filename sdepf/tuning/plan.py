@@ -30,6 +30,10 @@ class Plan:
     def inners(self) -> dict[int, InnerMethod]:
         return {k: inner for k, (inner, _) in self.settings.items()}
 
+    @property
+    def has_guide(self) -> bool:
+        return any(inner.has_guide for inner in self.inners.values())
+
     def step_bias_bound(self, study: Study) -> float:
         """0 if no steps are taken, and NaN if the user chose them."""
         if self.step_bias:
