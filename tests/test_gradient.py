@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import sdepf as sde
 from sdepf.estimator import under
-from sdepf.inner import Kalman, Nodes
+from sdepf.inner import Kalman, Nodes, slopes
 from sdepf.outer import AdaptiveGaussHermite, Laplace, Sobol
 from sdepf.outer.modes import WithSlopes, find_modes
 from sdepf.outer.placement import Placement
@@ -171,9 +171,11 @@ def test_the_slope_is_that_of_the_rules_own_value(name, outer):
 
 
 @pytest.mark.long
-def test_slopes_at_a_steady_state_are_those_of_a_long_series_to_rounding():
+def test_slopes_at_a_steady_state_are_those_of_a_long_series_to_rounding(monkeypatch):
     """Differences would be too rough: curvatures take these slopes' third differences."""
-    values = np.array([[1.2, 30, 5, 30, 0.05, 0.1], [0.7, 45, 9, 22, 0.1, 0.2]])
+    monkeypatch.delattr(slopes, "run_without_noise")
+    monkeypatch.setattr(slopes, "MOST_NUMBERS", 30)
+    values = np.array([[1.2, 30, 5, 30, 0.05, 0.1], [0.7, 45, 9, 22, 0, 0.2]])
     nodes = Nodes(np.zeros(2, int), values[:, None], np.zeros(2, np.uint64), values)
     at_steady_state, written_out = (
         Kalman(0.5).slopes(sde.Likelihood(models.saturable(), data).study, nodes, 1)

@@ -181,7 +181,8 @@ def _limit(change: Expr, size: Expr) -> Expr:
 
     Its own slope is of third order in the step, and would be dear to carry.
     """
-    return call("held", call("sqrt", size * size / (size * size + change * change + 1e-300)))
+    square = size * size + 1e-100  # so that the slope is finite where both are 0
+    return call("held", call("sqrt", square / (square + change * change)))
 
 
 def _is_smooth(model: Model) -> bool:

@@ -52,7 +52,8 @@ def _cholesky(covariance: np.ndarray) -> np.ndarray:
     lower = np.zeros(covariance.shape, object)
     for j in range(len(lower)):
         left = covariance[j:, j] - product(lower[j:, :j], lower[j, :j])
-        lower[j:, j] = left * where(left[0] > 1e-12 * covariance[j, j], 1 / call("sqrt", left[0]), 0)
+        is_new = left[0] > 1e-12 * covariance[j, j]
+        lower[j:, j] = left * where(is_new, 1 / call("sqrt", where(is_new, left[0], 1)), 0)  # whose slope is finite too
     return lower
 
 

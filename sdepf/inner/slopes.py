@@ -22,14 +22,21 @@ from .workers import RECORD_WORK, run_blocks
 BOTH_PASSES = 3  # what they cost, in forward ones
 DIFFERENCE = 1e-6  # relative
 MOST_TAPE = 2**28  # bytes for one subject
+MOST_MOMENTS = 3  # of a steady state, for each state
+MOST_NUMBERS = 2**22  # of their slopes, held at once
 
 
 def can_tape(study: Study, stepping: Stepping, subjects: list[int]) -> bool:
-    """Unless the tape would be too long, as it may be for a run-in through a rhythm."""
-    carries_matrices = study.model.is_stochastic or stepping.scheme.is_exact
-    rows = (len(study.model.states) + 2) ** (1 + carries_matrices)
+    """A run-in through a rhythm would make the tape too long, and a steady state takes a pass for each moment."""
+    model = study.model
+    carries_matrices = model.is_stochastic or stepping.scheme.is_exact
+    rows = (len(model.states) + 2) ** (1 + carries_matrices)
     size = study.per_subject(stepping.steps(study) + 1)[subjects].max() * rows * GUIDE_LANES * 8
-    return bool(size < MOST_TAPE) and not (study.has_steady_states and labels(study.model.dynamics, "time"))
+    if study.has_steady_states and (
+        labels(model.dynamics, "time") or settling(model).width > MOST_MOMENTS * len(model.states)
+    ):
+        return False
+    return bool(size < MOST_TAPE)
 
 
 def _adjoints(program: Program, schedule: Schedule, nodes: Nodes, threads: int) -> tuple[np.ndarray, int]:
@@ -62,26 +69,42 @@ def _of_series(schedule: Schedule, doses: np.ndarray) -> Schedule:
     return schedule._replace(first=np.arange(0, len(kept) + 1, 2), cuts=cuts, **by_record)
 
 
-def _through_steady_states(course: Course, stepping: Stepping, threads: int) -> tuple[np.ndarray, int]:
-    """`_adjoints` in the model's own parameters p. A steady state is s = Φ(s, p), so ``ds/dp = (I - Φ_s)⁻¹ Φ_p``."""
-    study, program, schedule, nodes = course
-    width, size = study.model.population.width, settling(study.model).width
-    out, cost = _adjoints(program, schedule, _probing(nodes, np.zeros(len(nodes.keys))), threads)
+def _slopes_of_steady_states(
+    study: Study, program: Program, schedule: Schedule, nodes: Nodes, columns: np.ndarray, threads: int
+) -> tuple[np.ndarray, int]:
+    """(node, moment, parameter), and the cost. The `columns` (node, moment) are where its parameters hold it.
 
-    rows, doses = series(study, nodes.subjects)
-    distinct, which = np.unique(doses, return_inverse=True)
-    interval = _of_series(stepping.schedule(study, program, nodes, one_interval(study)), distinct)
-    probes = Nodes(which.repeat(size), *(each[rows.repeat(size)] for each in nodes[1:]))
-    by_moment, more = _adjoints(
-        program, interval, _probing(probes, np.resize(np.arange(size) + 1, len(probes.keys))), threads
+    A steady state is a fixed point s = Φ(s, p) of one interval, so ``ds/dp = (I - Φ_s)⁻¹ Φ_p``.
+    """
+    count, moments = columns.shape
+    probes = Nodes(*(each.repeat(moments, axis=0) for each in nodes))
+    out, cost = _adjoints(program, schedule, _probing(probes, np.tile(np.arange(moments) + 1, count)), threads)
+    slopes = out[:, 1:].reshape(count, moments, -1)
+    by_start, by_parameter = (
+        np.take_along_axis(slopes, columns[:, None], axis=2),
+        slopes[..., : study.model.population.width],
     )
-    jacobian, own = by_moment.reshape(len(rows), size, -1), 1 + width + size * period_of(study, doses)[:, None]
-    own = own + np.arange(size)
-    by_start = np.take_along_axis(jacobian, own[:, None], axis=2)
-    with np.errstate(all="ignore"):
-        moves = np.linalg.solve(np.eye(size) * (1 + LEAK) - by_start, jacobian[..., 1 : 1 + width])
-        np.add.at(out[:, 1 : 1 + width], rows, np.einsum("rk,rkp->rp", out[rows[:, None], own], moves))
-    return out[:, : 1 + width], cost + more
+    return np.linalg.solve(np.eye(moments) * (1 + LEAK) - by_start, by_parameter), cost
+
+
+def _through_steady_states(course: Course, stepping: Stepping, threads: int) -> tuple[np.ndarray, int]:
+    """`_adjoints` in the model's own parameters."""
+    study, program, schedule, nodes = course
+    width, moments = study.model.population.width, settling(study.model).width
+    out, cost = _adjoints(program, schedule, _probing(nodes, np.zeros(len(nodes.keys))), threads)
+    slopes = out[:, 1:]
+
+    all_rows, doses = series(study, nodes.subjects)
+    distinct, which = np.unique(doses, return_inverse=True)
+    intervals = _of_series(stepping.schedule(study, program, nodes, one_interval(study)), distinct)
+    for part in np.array_split(np.arange(len(doses)), -(-len(doses) * moments * program.parameters // MOST_NUMBERS)):
+        rows, columns = all_rows[part], width + moments * period_of(study, doses[part])[:, None] + np.arange(moments)
+        own = Nodes(which[part], *(each[rows] for each in nodes[1:]))
+        moves, more = _slopes_of_steady_states(study, program, intervals, own, columns, threads)
+        with np.errstate(invalid="ignore", over="ignore"):
+            np.add.at(slopes[:, :width], rows, np.einsum("rm,rmp->rp", slopes[rows[:, None], columns], moves))
+        cost += more
+    return out[:, : 1 + width], cost
 
 
 def slopes_without_noise(
