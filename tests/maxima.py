@@ -5,6 +5,7 @@ Nothing here uses sdepf. The coordinates are k, c and the variances s², a² and
 
 import functools
 import itertools
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -51,9 +52,10 @@ def likelihood_of(problem, y, ends, effects):
 
     def without_noise(k, c, a, omega):
         own, z = replace(problem, theta={"k": k, "c": c, "s": 0, "a": a, "omega_c": omega}), np.linspace(-5, 5, 201)
-        x, h, logs = np.full(len(z), problem.theta["x0"]), problem.unit / 12, -(z[:, None] ** 2) / 2
+        steps = 12 * math.ceil(max(k / 1.5, 1))
+        x, h, logs = np.full(len(z), problem.theta["x0"]), problem.unit / steps, -(z[:, None] ** 2) / 2
         for j, gap in enumerate(np.diff(problem.ticks, prepend=0)):
-            for _ in range(12 * gap):
+            for _ in range(steps * gap):
                 slopes = [own.coefficients(x, z)[0]]
                 for share in (0.5, 0.5, 1):
                     slopes.append(own.coefficients(x + share * h * slopes[-1], z)[0])
