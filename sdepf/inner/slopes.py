@@ -15,7 +15,8 @@ from ..study import Study
 from .method import Slopes
 from .paths import guide_slots, share_of
 from .schedules import Course, course_for, run_without_noise
-from .steady import one_interval, period_of, series
+from .settling import one_interval
+from .steady import period_of, series
 from .stepping import Stepping, Writer
 from .workers import RECORD_WORK, run_blocks
 
