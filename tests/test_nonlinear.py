@@ -225,3 +225,13 @@ def test_a_defended_guide_keeps_the_paths_that_only_later_data_favour():
     data = table(TIME=[1.0, 2.0, 3.0], DVID=[1, 1, 2], DV=[0.3, -0.2, 1.5])
     truth = stats.multivariate_normal.logpdf([0.3, -0.2], cov=[[2, 1], [1, 3]]) + stats.norm.logpdf(1.5)
     models.assert_close(sde.Likelihood(model, data, Guided(256, 1, defended=True)).marginal(seed=1), truth, 0.05)
+
+
+@pytest.mark.long
+def test_a_few_subjects_that_need_shorter_steps_do_not_drag_the_rest_along():
+    case = nonlinear.Case(9001, size=3)  # beside the forward equation, 8 steps lose 30 and 16 lose nothing
+    lik = sde.Likelihood(case.model, case.data)
+    choosing = tuner.Tuner(lik._request, lik.study.theta(case.theta))
+    choosing._check_guides()
+    substeps = [inner.substeps for inner, _ in choosing.settings.values()]
+    assert min(substeps) >= 16 and np.median(substeps) <= 32

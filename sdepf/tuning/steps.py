@@ -78,7 +78,7 @@ def settled_under_noise(level: SubjectLevel, placed: list[Batch], keys: np.ndarr
     """
     guides = {k: batch.inner for batch in placed for k in batch.units.tolist()}
     active = list(guides)
-    for _ in range(MOST_HALVINGS):
+    for halvings in range(MOST_HALVINGS):
         filters = {k: guides[k].using(particles=SMALL_FILTER, defended=True) for k in active}
         change, variance = np.zeros((2, len(keys)))
         for batch in regrouped(placed, under(placed[0].outer, filters)):
@@ -86,7 +86,8 @@ def settled_under_noise(level: SubjectLevel, placed: list[Batch], keys: np.ndarr
             change[batch.units] = (logs[:, 0] - logs[:, 1]).mean(axis=1)
             variance[batch.units] = (logs[:, 0] - logs[:, 1]).var(axis=1, ddof=1) / SMALL_FILTERS
         each_alone = abs(change) > SETTLED + 3 * np.sqrt(variance)
-        together = abs(math.fsum(change)) > SETTLED + 3 * math.sqrt(math.fsum(variance))
+        pooled = ~each_alone | (not halvings)  # later, a few that began behind must not drag the rest along
+        together = abs(math.fsum(change[pooled])) > SETTLED + 3 * math.sqrt(math.fsum(variance[pooled]))
         active = [k for k in active if each_alone[k] or together]
         guides |= {k: guides[k].using(substeps=2 * guides[k].substeps) for k in active}
         if not active:
