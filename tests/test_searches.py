@@ -108,6 +108,14 @@ def test_a_ridge_that_logarithms_would_bend_is_followed_to_its_top():
 
 
 @pytest.mark.long
+def test_a_measurement_sd_leaves_the_edge_though_only_the_pilot_prefers_it():
+    case = Case(11009)  # the noise has to give way to it, so it gains only near where it is pinned
+    distances, _, gap = errors_of(case, fit := fit_of(case, 11009))
+    assert fit.converged and "a1" not in fit.boundary
+    assert distances.max() < 0.25 and gap < 0.05
+
+
+@pytest.mark.long
 def test_a_fit_on_a_level_ridge_gives_no_standard_errors_along_it():
     """The state forgets its start before it is seen, and then its level and the counts' scale do the same."""
     model = sde.Model(

@@ -60,13 +60,17 @@ def with_values(theta: np.ndarray, j: int, values: np.ndarray) -> np.ndarray:
 
 
 def ladder(search: Search, j: int, rungs: np.ndarray) -> np.ndarray:
-    """θ with its j-th, which is at or near an edge, at these multiples of the start's distance from that."""
+    """θ with its j-th, which is at or near an edge, at these multiples of the start's distance from that.
+
+    If it is pinned short of the edge, that is added as a variance would be, so that the lowest rungs show its slope.
+    """
     scale = search.population.parameters[search.population.names[j]].scale
     edge = scale.nearest_edge(search.theta[j])
-    values = edge + (search.start[j] - edge) * rungs
-    inside = (values > scale.low) & (values < scale.high)
-    is_further = abs(values - edge) > abs(search.theta[j] - edge) * (j in search.pinned)
-    return with_values(search.theta, j, values[inside & is_further])
+    away = np.hypot((search.start[j] - edge) * rungs, (search.theta[j] - edge) * (j in search.pinned))
+    values = edge + np.copysign(away, search.start[j] - edge)
+    return with_values(
+        search.theta, j, values[(values > scale.low) & (values < scale.high) & (values != search.theta[j])]
+    )
 
 
 def with_partners(search: Search, thetas: np.ndarray, j: int) -> np.ndarray:
