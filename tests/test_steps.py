@@ -261,6 +261,13 @@ def test_a_steady_state_is_the_one_that_the_doses_reach(drift, start):
     np.testing.assert_allclose(steady["X"], written["X"], rtol=1e-5)
 
 
+@pytest.mark.long
+def test_a_slow_state_that_one_dose_hardly_moves_still_reaches_its_steady_state():
+    model, left = one_state(lambda x, p, t: 1e-5 * (1e9 - x), start=1e9), np.exp(-1e-5 * np.array([1, 4, 12]))
+    found = sde.simulate(model, models.steady_and_written_out([1] * 3)[0], seed=1)
+    np.testing.assert_allclose(found["X"] - 1e9, 200 * left / (1 - left[-1]), rtol=1e-3)
+
+
 def organs(count):
     """Linear, with exchange rates from 0.1 to 10,000 and noise in the blood."""
     rates, names = np.geomspace(0.1, 1e4, count - 1), [f"x{k}" for k in range(count)]

@@ -94,7 +94,8 @@ def steady_equations(model: Model, scheme: Scheme) -> Equations:
     new = call("where", plain_left > 0, x[own], _newton(found.mean, x[own], slope))
     new_peak = call("maximum", peak, abs(x[own]))
     change = greatest([ZERO, *(abs(new - found.mean) / (abs(new) + TRACE * new_peak + 1e-300))])
-    rounds = where(change > SETTLED, last_rounds, (moving - 1) * (change > ROUNDING))
+    # A plain interval's change says little of the distance left, if the states are slow.
+    rounds = where((change > SETTLED) | (plain_left > 0), last_rounds, (moving - 1) * (change > ROUNDING))
     results = changes(
         (found.mean, new), (found.slope, slope), (found.lasting, slope), (found.added, added), (peak, new_peak)
     )
