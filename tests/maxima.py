@@ -28,15 +28,15 @@ class Maximum(NamedTuple):
     found: bool
 
 
-def likelihood_of(problem, y, ends, effects):
+def likelihood_of(problem, y, ends, effects, points=POINTS):
     """The density moves on a coarse grid, and is interpolated to a fine one to meet each observation."""
-    spacing = (ends[1] - ends[0]) / (POINTS - 1)
+    spacing = (ends[1] - ends[0]) / (points - 1)
     start = round((problem.theta["x0"] - ends[0]) / spacing)
-    cells = np.arange(POINTS * FINER) / FINER
-    x, fine = (problem.theta["x0"] + spacing * (each - start) for each in (np.arange(POINTS), cells))
-    refine = np.sinc(cells[:, None] - np.arange(POINTS)) * np.exp(-(((cells[:, None] - np.arange(POINTS)) / 10) ** 2))
+    cells = np.arange(points * FINER) / FINER
+    x, fine = (problem.theta["x0"] + spacing * (each - start) for each in (np.arange(points), cells))
+    refine = np.sinc(cells[:, None] - np.arange(points)) * np.exp(-(((cells[:, None] - np.arange(points)) / 10) ** 2))
     refine = _flushed(refine)
-    second, first = _second_and_first_differences(POINTS, spacing)
+    second, first = _second_and_first_differences(points, spacing)
     z = np.linspace(-4.8, 4.8, effects)
     weights = np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
 
@@ -71,7 +71,7 @@ def likelihood_of(problem, y, ends, effects):
             values = [without_noise(k, c, a, omega), *(log_likelihood(np.r_[w[:2], each, w[3:]]) for each in at[1:])]
             return np.polyval(np.polyfit(at, values, 2), w[2])
         moves = np.array([move(k, c + omega * each, s) for each in z])
-        mass = np.tile((np.arange(POINTS) == start)[:, None] * 1.0, (effects, 1, len(y)))
+        mass = np.tile((np.arange(points) == start)[:, None] * 1.0, (effects, 1, len(y)))
         for j, gap in enumerate(np.diff(problem.ticks, prepend=0)):
             for _ in range(gap):
                 mass = moves @ mass
@@ -91,22 +91,30 @@ def _derivatives(f, w, steps):
     return centre, (2 * once - twice / 2) / steps, -hessian / np.outer(steps, steps)
 
 
+def grid_for(problem, ends, w):
+    """Its ends and points. At other parameters than made the data, paths may go further."""
+    own = replace(problem, theta=problem.theta | dict(zip(NAMES, w ** (1 / POWERS), strict=True)))
+    paths = own.simulate(100, np.random.default_rng(0), substeps=20 * math.ceil(max(w[0], 1)))
+    reach = max(ends[1], np.quantile(abs(paths), 0.99) + 3 * np.sqrt(w[2] * problem.unit / max(w[0], 1)))
+    return (-reach, reach), int(min(POINTS * max(reach / ends[1] / 1.25, 1), 2 * POINTS))
+
+
 def maximum_near(problem, y, ends, values):
     """From these values of the `NAMES`."""
-    w = np.maximum(np.array(values, float) ** POWERS, LEAST)
-    reached = []
+    start = w = np.maximum(np.array(values, float) ** POWERS, LEAST)
+    grid = grid_for(problem, ends, w)
     for _ in range(25):
-        f = likelihood_of(problem, y, ends, 2 * int(np.clip(45 * w[4] ** 0.5, 6, 30)) + 1)
+        wide_enough, points = grid = max(grid, grid_for(problem, ends, w), key=lambda each: each[0][1])
+        f = likelihood_of(problem, y, wide_enough, 2 * int(np.clip(45 * w[4] ** 0.5, 6, 30)) + 1, points)
         sizes = np.maximum(abs(w), [0.2, 0.3, 0.02, 2e-3, 0.05])
         value, gradient, information = _derivatives(f, w, 2e-3 * sizes)
-        reached.append(value)
         inside = (w > LEAST) | (gradient > 0)
         bend, axes = np.linalg.eigh((information * np.outer(sizes, sizes))[np.ix_(inside, inside)])
         root = sizes[inside, None] * axes / np.sqrt(abs(bend).clip(1e-6))
         se, step = 1 / np.sqrt(np.diag(information).clip(0) + gradient**2 + 1e-12), np.zeros(len(w))
         se[inside], step[inside] = np.linalg.norm(root, axis=1), root @ root.T @ gradient[inside]
         if abs(step / se).max() < 0.02:
-            return Maximum(np.maximum(w + step, LEAST), se, inside, value - reached[0], bool((bend > 0).all()))
+            return Maximum(np.maximum(w + step, LEAST), se, inside, value - f(start), bool((bend > 0).all()))
         step /= max(abs(step / sizes).max(), 1)
         shorter = (np.maximum(w + step / 3**k, LEAST) for k in range(6))
         if (better := next((each for each in shorter if f(each) > value), None)) is None:
@@ -114,4 +122,4 @@ def maximum_near(problem, y, ends, values):
         w = better
         if w[0] > 30:  # beyond the grid
             break
-    return Maximum(w, se, inside, value - reached[0], False)
+    return Maximum(w, se, inside, value - f(start), False)
