@@ -268,6 +268,12 @@ def test_a_slow_state_that_one_dose_hardly_moves_still_reaches_its_steady_state(
     np.testing.assert_allclose(found["X"] - 1e9, 200 * left / (1 - left[-1]), rtol=1e-3)
 
 
+@pytest.mark.long
+def test_a_noise_that_starts_from_zero_needs_no_mesh():
+    data = sde.read_data(models.dosed_table(1, [0.5, 1, 2, 4, 6, 8, 12, 24], steady=0).assign(DV=[np.nan, *[1] * 8]))
+    assert sde.Likelihood(models.saturable(), data).marginal(seed=1).settings["inner"].item().dt == 2
+
+
 def organs(count):
     """Linear, with exchange rates from 0.1 to 10,000 and noise in the blood."""
     rates, names = np.geomspace(0.1, 1e4, count - 1), [f"x{k}" for k in range(count)]

@@ -181,8 +181,9 @@ def _limit(change: Expr, size: Expr) -> Expr:
 
     Its own slope is of third order in the step, and would be dear to carry.
     """
-    square = size * size + 1e-100  # so that the slope is finite where both are 0
-    return call("held", call("sqrt", square / (square + change * change)))
+    has_size = size * size > 0
+    square = call("where", has_size, size * size, 1)  # so that the slope is finite at 0 too
+    return call("held", has_size * call("sqrt", square / (square + change * change + 1e-300)))
 
 
 def _is_smooth(model: Model) -> bool:
