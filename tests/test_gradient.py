@@ -216,7 +216,7 @@ def test_a_slope_that_meets_infinity_on_the_way_back():
 def test_particles_against_the_forward_equation(seed, by_replay):
     case = Case(seed)
     [(problem, y, ends)], names = case.problems, [f"{name}1" for name in maxima.NAMES]
-    f = maxima.likelihood_of(problem, y, ends, 15)
+    f = maxima.likelihood_of(problem, y, maxima.Grid(ends[1], 129, 15))
     truth = differences(
         lambda theta: f(np.array(list(theta.values())) ** maxima.POWERS), {name: case.theta[name] for name in names}
     )

@@ -260,7 +260,7 @@ def test_the_posterior_of_a_double_well_which_the_pilot_misreads():
     fixed = {name: value for name, value in case.theta.items() if name not in priors}
     result = sample(sde.Likelihood(case.model, case.data), priors, fixed, draws=900, chains=2, seed=1)
 
-    f, own = maxima.likelihood_of(problem, y, ends, 9), problem.theta
+    f, own = maxima.likelihood_of(problem, y, maxima.Grid(ends[1], 129, 9)), problem.theta
     s, c = np.meshgrid(np.arange(0.18, 1.2, 0.06), np.arange(-1.3, 0.7, 0.12))
     logs = np.vectorize(lambda s, c: f(np.array([own["k"], c, s**2, own["a"] ** 2, own["omega_c"] ** 2])))(s, c)
     weights = softmax(logs + priors["s1"].logpdf(s) + priors["c1"].logpdf(c))
