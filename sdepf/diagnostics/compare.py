@@ -11,7 +11,7 @@ from ..data import Data
 from ..errors import ModelError, ToleranceError, listed
 from ..likelihood import Likelihood, Marginal
 from ..model import Model
-from ..model.population import Values
+from ..model.space import Values
 from ..streams import settle_seed
 
 

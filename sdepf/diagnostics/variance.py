@@ -19,7 +19,7 @@ from ..jobs.checkpoint import Checkpoint, File
 from ..jobs.workers import Workers
 from ..likelihood import Likelihood, Marginal
 from ..model import Model
-from ..model.population import Values
+from ..model.space import Values
 from ..outer import OuterRule
 from ..streams import named_keys
 

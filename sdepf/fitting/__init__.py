@@ -1,6 +1,6 @@
 """Maximum likelihood: Newton's method on derivatives whose Monte Carlo error is known."""
 
-from ..model.population import Values
+from ..model.space import Values
 from .driver import fit
 from .result import Fit, checked_theta, load
 from .starts import as_start

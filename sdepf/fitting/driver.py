@@ -12,7 +12,7 @@ from ..errors import ModelError, ToleranceError, listed, whole_number
 from ..jobs.checkpoint import Checkpoint, File
 from ..likelihood import Likelihood, Marginal
 from ..model import Model
-from ..model.population import Fixed, Values
+from ..model.space import Fixed, Values
 from ..streams import named_keys
 from ..tuning import AIM, Goal
 from .causes import VANISHED, scales_of

@@ -17,7 +17,7 @@ from ..data import Data
 from ..errors import DataError, ModelError, count_of, is_number, listed
 from ..likelihood import Likelihood, Marginal
 from ..model.parameters import Parameter, Scale
-from ..model.population import Values
+from ..model.space import Values
 from ..printing import plus_minus, warning_lines
 from .derived import derived
 from .storage import read_parts, write_parts

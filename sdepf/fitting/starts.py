@@ -11,7 +11,7 @@ from ..errors import ModelError, ToleranceError
 from ..estimator import SubjectLevel, under
 from ..model import Model
 from ..model.parameters import REAL
-from ..model.population import Fixed, Values
+from ..model.space import Fixed, Values
 from ..streams import named_keys, spawn, uniforms
 from ..tuning import search_rule
 from .coordinates import Coordinates

@@ -18,7 +18,7 @@ from ..inner import InnerMethod, OwnMethod
 from ..inner.workers import thread_count
 from ..jobs.workers import Workers
 from ..model import Model
-from ..model.population import Values
+from ..model.space import Values
 from ..outer import OuterRule
 from ..streams import settle_seed
 from ..study import Study

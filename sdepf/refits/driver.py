@@ -17,7 +17,7 @@ from ..jobs.checkpoint import Checkpoint, File
 from ..jobs.workers import Workers, check_executor
 from ..likelihood import Likelihood
 from ..model import Model
-from ..model.population import Fixed, Values
+from ..model.space import Fixed, Values
 from ..study import Study
 from .job import Job
 from .replicates import PathsLost

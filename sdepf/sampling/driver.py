@@ -11,7 +11,7 @@ from ..errors import ModelError, TooLarge, listed, whole_number
 from ..jobs.checkpoint import Checkpoint, File
 from ..jobs.workers import check_executor
 from ..likelihood import Likelihood
-from ..model.population import Fixed, Values
+from ..model.space import Fixed, Values
 from .paths import observed_records
 from .priors import Prior
 from .report import RESERVED, SamplingWarning, libraries, report

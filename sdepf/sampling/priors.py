@@ -11,7 +11,8 @@ from ..errors import ModelError, listed
 from ..fitting import as_start
 from ..laws import Law, law_of
 from ..model.parameters import Scale
-from ..model.population import Fixed, Population, Values
+from ..model.population import Population
+from ..model.space import Fixed, Values
 from ..study import Study
 
 MAX_SAMPLED = 60

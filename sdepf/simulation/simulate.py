@@ -11,7 +11,7 @@ from ..errors import whole_number
 from ..inner.stepping import check_stepping
 from ..inner.workers import thread_count
 from ..model import Model
-from ..model.population import Values
+from ..model.space import Values
 from ..streams import settle_seed
 from ..study import Study
 from .draws import Simulation

@@ -20,7 +20,7 @@ from ..model import Model
 from ..model.expression import Expr, labels, nodes_of
 from ..model.forms import cut_at_switches, started_at
 from ..model.operations import JUMPS, KINKS
-from ..model.population import Values
+from ..model.space import Values
 from ..model.tracing import flatten
 from .binding import Binding
 from .checks import check_covariates, check_gaps, check_trials, check_values
