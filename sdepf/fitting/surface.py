@@ -15,6 +15,7 @@ LEAST_ROUGHNESS = 0.3  # the size of a third derivative, in standard errors
 VAGUE, DECISIVE = 1e4, 3
 SETTLED = 0.15  # standard errors of noise in a step, for each parameter
 CLIFF = 2  # a fall in log-likelihood, beyond twice the usual one
+ABYSS = 1e6  # a fall past which a value, such as that of an unstable step, says no more
 SKEWED = 2.0
 STRAY = 2.5  # SDs from what the other values foretell
 WIDENING = 2.5  # the most by which one look can raise a standard error
@@ -59,6 +60,7 @@ def _remainder(x: np.ndarray) -> np.ndarray:
 def regress(x: np.ndarray, values: np.ndarray, errors: Errors, least: float) -> Surface:
     """`x` (point, dim) is in units of about a standard error. The roughness is sought from the `least` up."""
     dim, (rows, columns) = x.shape[1], np.triu_indices(x.shape[1])
+    values = np.maximum(values, values.max() - ABYSS)
     design = np.column_stack([np.ones(len(x)), x, -x[:, rows] * x[:, columns] / (1 + (rows == columns))])
     remainder, top, best = _remainder(x), values.max(), -math.inf
     prior = np.column_stack([np.eye(design.shape[1]), np.append(np.zeros(1 + dim), EXPECTED * (rows == columns))])
