@@ -29,6 +29,7 @@ SLIGHT = 0.1  # of those
 NO_CHANGE, NO_DIGIT = 1e-6, 1e-9
 MOST_EFFORT = 32
 NEARER = 1 / 30  # of the way: where the edge itself has no density, as with a measurement SD, this stands in for it
+CLOSER = np.array([1 / 2, 1 / 4])  # of such a stand-in
 ALIGNED = 0.95  # the correlation with which an effect is brought back
 
 
@@ -164,7 +165,7 @@ class Boundary:
         search, coordinates, known = self.search, self.search.coordinates, self.search.precision
         flat = np.compress(known.flat & coordinates.bounded, coordinates.free).tolist() if known else []
         self.has_leapt = self._respread(flat)
-        if self.has_leapt:
+        if self.has_leapt or self._close_in():
             return True
         for j in sorted(search.pinned - search.idle) + [j for j in flat if self.releases[j] < 2]:
             others = ways_in(search, j, RUNGS) if j in search.pinned else ladder(search, j, RUNGS)
@@ -188,6 +189,17 @@ class Boundary:
         if search.inert and search.pinned <= search.inert and not self.has_leapt:
             search.problem = does_not_depend(search)
         return self.has_leapt
+
+    def _close_in(self) -> bool:
+        """A measurement SD that is pinned short of 0 goes nearer, for as long as that gains."""
+        search, model = self.search, self.objective.estimator.study.model
+        for j in sorted(search.pinned.intersection(model.measurement_scales(), np.flatnonzero(search.theta))):
+            others = with_values(search.theta, j, search.theta[j] * CLOSER)
+            found = gains_from(self.objective, search.theta, others, Noise.REPLAYED, sign=2)
+            if (sure := found.value - found.error).max() > 2 * NEGLIGIBLE:
+                search.move(others[sure.argmax()])
+                return True
+        return False
 
     def _respread(self, flat: list[int]) -> bool:
         search, population = self.search, self.search.population
