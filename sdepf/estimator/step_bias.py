@@ -100,3 +100,12 @@ class StepBias:
         if self.caution < 0:
             size = max(size + self.caution * noise, noise / 2)
         return size + max(self.caution * noise, FURTHER_TERMS * size) + math.fsum(self.lost_share)
+
+    def shift(self) -> float:
+        """About the most by which the step can move an estimate, in its standard errors.
+
+        A step that acts as a change in θ leaves the total nearly as it is. It adds that change times its score to each
+        subject's value, and the sum of the scores' squares is the information.
+        """
+        bias, error = self.bias()
+        return math.sqrt(max(math.fsum(bias**2) - math.fsum(error**2), 0))

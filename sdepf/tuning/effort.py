@@ -106,6 +106,11 @@ class Effort:
         self.check(self.costs * factors, "step", self.steps * factors > MOST_STEPS)
         self.multiply("substeps", factors)
 
+    def shorten_longest_steps(self) -> None:
+        """To the median, for use at other θ. A subject's bias may cross 0 at this one, where its slope does not."""
+        substeps = np.array([inner.substeps for inner, _ in self.settings.values()])
+        self.multiply("substeps", np.quantile(substeps, 0.5, method="lower") / substeps)
+
     def shorten_cheap_steps(self) -> None:
         """Under noise, trials cannot see a small departure from the power law. Take a margin where it costs little."""
         dearer = max(len(self.request.level.study.model.states) / FEW_STATES, 1) ** 2

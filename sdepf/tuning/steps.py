@@ -141,8 +141,8 @@ def off_the_power_law(trial: StepBias) -> np.ndarray:
     return each_alone | (together & (abs(departure) >= 0.5 * abs(departure).mean()))
 
 
-def extrapolated(trial: StepBias, limit: float, costs: np.ndarray) -> StepBias | None:
-    """At steps whose bound is within `limit`, if they are near enough to the trial's to be trusted.
+def extrapolated(trial: StepBias, limit: float, most_shift: float, costs: np.ndarray) -> StepBias | None:
+    """At steps whose bound and shift are within these limits, if they are near enough to the trial's to be trusted.
 
     Steps are shortened first where that buys the most. `costs` are each subject's at the trial's step.
     """
@@ -150,7 +150,7 @@ def extrapolated(trial: StepBias, limit: float, costs: np.ndarray) -> StepBias |
     if is_mostly_noise(trial):  # a shorter step is then far cheaper than a trial that could show it to be needless
         furthest = np.minimum(FURTHEST, FURTHEST ** (2 / trial.orders[:, 0]))
     rungs = np.zeros(len(furthest), int)
-    while trial.bound() > limit:
+    while trial.bound() > limit or trial.shift() > most_shift:
         can_shorten = (trial.multiple > furthest) & np.isfinite(_blame(trial))
         if not (to_blame(trial) & can_shorten).any():
             return None

@@ -37,6 +37,7 @@ MOST_TRIALS = 40  # more than it takes to halve a step up to its limit
 MOST_TRIAL_NODES = 2048  # beyond this, a shorter step is cheaper than a more precise trial
 CHEAP_TRIAL = 2e7  # in particle-steps: some hundredths of a second
 THREE_STEPS = 2  # what a trial at three steps costs, in runs at the shortest
+MOST_SHIFT = 0.15  # of an estimate by the step, in its standard errors
 LONGEST_LEAP = 32  # the most by which runs are multiplied without another trial
 
 
@@ -202,7 +203,8 @@ class Tuner:
             if self.tunes_step and self._halves_doubted_steps(trial):
                 continue
 
-            enough = extrapolated(trial, self.bias_limit, self._final_costs(trial)) if self.tunes_step else trial
+            limits = self.bias_limit, MOST_SHIFT if self.repeated and self.uses else math.inf
+            enough = extrapolated(trial, *limits, self._final_costs(trial)) if self.tunes_step else trial
             growth = self._nodes_to_see_bias(trial, enough)
             if not enough and (growth == 1).all():
                 losses.append(trial.lost_share * ~dead)
@@ -259,6 +261,8 @@ class Tuner:
         if self.tunes_step:
             self.effort.shorten_steps(1 / trial.multiple[self.subjects])
             self.step_bias = trial
+            if self.repeated and self.uses:
+                self.effort.shorten_longest_steps()
         if self.tunes_nodes:
             self.effort.size_nodes(trial.variance[self.subjects], more_particles=self.tunes_filter and self.has_noise)
 
