@@ -21,7 +21,7 @@ from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, to
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal, tuner
 
-from . import exact, models
+from . import exact, maxima, models
 from .nonlinear import Case
 
 LEVELS = sde.Model(
@@ -113,6 +113,21 @@ def test_a_measurement_sd_leaves_the_edge_though_only_the_pilot_prefers_it():
     distances, _, gap = errors_of(case, fit := fit_of(case, 11009))
     assert fit.converged and "a1" not in fit.boundary
     assert distances.max() < 0.25 and gap < 0.05
+
+
+@pytest.mark.long
+def test_a_measurement_sd_goes_nearer_to_zero_than_the_pilot_cares_to():
+    case = Case(12030, 2)
+    distances, _, gap = errors_of(case, fit := fit_of(case, 12030))
+    assert fit.converged and fit.boundary == ["a1"]
+    assert distances.max() < 0.15 and gap < 0.06
+
+
+@pytest.mark.long
+def test_a_step_that_acts_as_a_change_of_parameters_is_shortened_though_the_total_hides_it():
+    case = Case(12010, 2)  # four steps leave the total within 0.2, and the estimates a third of a standard error off
+    distances, _, _ = errors_of(case, fit := fit_of(case, 12010))
+    assert fit.converged and distances.max() < 0.2
 
 
 @pytest.mark.long
@@ -272,6 +287,13 @@ def test_a_wall_far_out_is_not_taken_for_the_curvature_at_the_top():
     assert abs(np.trace(found.information) / 5 - 1) < 3 * error < 0.2
 
 
+def test_the_value_of_an_unstable_step_leaves_the_regression_as_it_was():
+    x = turned(3, 12, np.random.default_rng(1)).reshape(-1, 3)
+    values = np.where(np.arange(len(x)) == 1, -1e200, -(x**2).sum(axis=1) / 2)
+    found = regress(x, values, Errors(*[1e-4 * np.eye(len(x))] * 2), 0.5)
+    np.testing.assert_allclose(found.information, np.eye(3), atol=0.05)
+
+
 def test_stars_report_the_errors_of_noise_that_is_shared_and_differs_by_direction():
     rng, slope_sd, found = np.random.default_rng(3), np.array([0.6, 0.05, 0.05]), []
     for _ in range(60):
@@ -343,6 +365,19 @@ def test_a_time_limit_returns_a_fit_that_has_not_converged():
     models.assert_close(fit.loglik, lik.marginal(fit.estimates, seed=1).value, 1, slack=0.3)
     with pytest.raises(ValueError, match="time_limit must be a positive number"):
         sde.fit(lik, time_limit="1 h")
+
+
+@pytest.mark.long
+def test_a_fit_that_is_stopped_near_a_start_that_no_filter_can_follow_is_not_lost(monkeypatch):
+    case = Case(11003)  # at its start, the choice of a filter ends in a ToleranceError
+    stop_at(monkeypatch, 5, KeyboardInterrupt)
+    fit = fit_of(case, 11003)
+    truth = 0
+    for j, (problem, y, ends) in enumerate(case.problems, 1):
+        w = fit.estimates[[f"{name}{j}" for name in maxima.NAMES]].to_numpy() ** maxima.POWERS
+        truth += maxima.likelihood_of(problem, y, maxima.refined(maxima.Grid(ends[1]), problem, y, w))(w)
+    assert not fit.converged and "the time step" in fit.loglik.leaves_out
+    models.assert_close(fit.loglik, truth, 0.5, slack=0.5)
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def maximise(
         restore(stages, k, kept.saved)
         try:
             stages.run()
-            loglik = _final_loglik(lik, search, kept.seed)
+            loglik = _final_loglik(stages)
         except (OutOfTime, KeyboardInterrupt) as stop:
             stopped.append(stop)
             loglik = stages.stop("it reached its time_limit" if isinstance(stop, OutOfTime) else "it was interrupted")
@@ -159,14 +159,14 @@ def maximise(
     return found
 
 
-def _final_loglik(lik: Likelihood, search: Search, seed: int) -> Marginal:
-    theta = search.estimates
+def _final_loglik(stages: Stages) -> Marginal:
+    lik, search, seed, theta = stages.lik, stages.search, stages.seed, stages.search.estimates
     if any(theta[j] < VANISHED * search.start[j] for j in search.unbounded & scales_of(lik.model)):
-        return lik.rough_value(theta, seed)  # it is on its way to infinity, and mostly rounding
+        return stages.quick_value(search.theta)  # it is on its way to infinity, and mostly rounding
     try:
         plan = lik.plan(theta)
     except ToleranceError as error:
-        loglik = lik.rough_value(theta, seed)
+        loglik = stages.quick_value(search.theta)
         with contextlib.suppress(ToleranceError):
             loglik = lik.evaluate(lik.plan(theta, Goal.LOOSE_VALUE), seed)
         return replace(loglik, warnings=[*loglik.warnings, f"The log-likelihood is less precise than asked. {error}"])

@@ -69,16 +69,19 @@ class Stages:
         """Leave the search at the best point so far, and give a quick value there."""
         search = self.search
         self.fallback.step_back()
-        values = [self._quick_value(search.theta)]
+        values = [self.quick_value(search.theta)]
         if self.stage is Stage.PILOT:
-            values.append(self._quick_value(search.start))
+            values.append(self.quick_value(search.start))
         if values[-1].value > values[0].value:  # the pilot has misled
             search.restart()
         search.problem, search.precision = reason, None
         return max(values, key=lambda each: each.value)
 
-    def _quick_value(self, theta: np.ndarray) -> Marginal:
-        return self.lik.rough_value(self.search.partial.to_theta(theta), self.seed)
+    def quick_value(self, theta: np.ndarray) -> Marginal:
+        """One run of the search's last settings. To choose new ones might take long, or fail."""
+        natural = self.search.partial.to_theta(theta)
+        plan = replace(self._plan, theta=natural, step_bias=None) if self._plan else self.lik.plan(natural, Goal.GLANCE)
+        return self.lik.evaluate(plan, self.seed)
 
     def _objective(self, settings: Settings, purpose: str, trusts_pilot: bool = True) -> Objective:
         to_theta = self.search.partial.to_theta

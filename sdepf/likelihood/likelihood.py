@@ -157,10 +157,6 @@ class Likelihood:
         """`marginal` at a checked θ. For `effort`, see `evaluate`."""
         return _or_best_reached(partial(self.plan, theta), partial(self.evaluate, seed=seed, effort=effort))
 
-    def rough_value(self, theta: np.ndarray, seed: int) -> Marginal:
-        """`estimate` without the wait: a single run of a search's settings, with its own errors."""
-        return self.evaluate(self.plan(theta, Goal.SEARCH), seed)
-
     def plan(self, theta: np.ndarray, goal: Goal = Goal.VALUE, as_given: bool = False, around: Sequence = ()) -> Plan:
         """The settings at a checked θ: see `tuning.tune`. Remembering the last few for values changes no result."""
         if goal is not Goal.VALUE:

@@ -11,9 +11,11 @@ import numpy as np
 from ..errors import ToleranceError, TooLarge
 from ..estimator import Setting
 from ..inner import Guided, InnerMethod
+from ..inner.filters import guided_if_possible
 from ..inner.forward import ChainFilter
 from ..model import MarkovModel
 from ..outer import Laplace, Sobol
+from .filters import FIRST_DEFENDED
 from .places import Places
 from .plan import Plan
 from .request import Request, exact_method
@@ -30,6 +32,7 @@ class Goal(Enum):
     VALUE = auto()  # a log-likelihood within the tolerance
     LOOSE_VALUE = auto()  # one that is only as precise as estimates need
     PILOT = auto()  # the pilots under Laplace's rule: cheap and smooth, to start from
+    GLANCE = auto()  # a value without trials, and so without a wait or a refusal
     SEARCH = auto()  # differences in θ, repeated as needed
     CHAIN = auto()  # single runs of a sound filter at each point of a chain
     DRAWS = auto()  # weighted draws of the effects, by methods that approximate nothing but time
@@ -55,6 +58,8 @@ def tune(request: Request, theta: np.ndarray, goal: Goal, as_given: bool = False
                     for k, each in stable_steps(request, Places(request.level, theta)).items()
                 },
             )
+        case Goal.GLANCE:
+            return _for_search(_untried(request, theta), request, as_given)
         case Goal.SEARCH:
             return _for_search(_repeatable(_loosened(request, SEARCH_SLACK), theta, as_given), request, as_given)
         case Goal.CHAIN:
@@ -73,6 +78,16 @@ def _loosened(request: Request, slack: float = 1) -> Request:
     return replace(request, tolerance=request.tolerance * factor)
 
 
+def _untried(request: Request, theta: np.ndarray) -> Plan:
+    model, settings = request.level.study.model, {}
+    for k, inner in stable_steps(request, Places(request.level, theta)).items():
+        if not (request.inner[k] or model.is_normal_given_effects):
+            inner = guided_if_possible(model, FIRST_DEFENDED, *inner.step_arguments)
+            inner = inner.using(defended=True) if inner.has_guide else inner
+        settings[k] = Setting(inner, request.outer[k] or search_rule(len(request.inner)))
+    return Plan(theta, settings)
+
+
 def _repeatable(request: Request, theta: np.ndarray, as_given: bool) -> Plan:
     if not as_given and any(inner and inner.has_particles for inner in request.inner.values()):
         with contextlib.suppress(ToleranceError, TooLarge):
@@ -84,15 +99,8 @@ def _for_search(plan: Plan, request: Request, as_given: bool) -> Plan:
     """The user's quadrature is part of the function to maximise, but a random rule only estimates it."""
     if as_given:
         return plan
-    settings, model = {}, request.level.study.model
+    settings = {}
     for k, (inner, outer) in plan.settings.items():
-        # Far in the effects' tails a step is barely stable. That harms slopes long before it harms the value.
-        if (
-            plan.step_bias
-            and request.level.has_nodes
-            and not (model.is_stochastic or inner.stepping.scheme.is_implicit)
-        ):
-            inner = inner.using(substeps=2 * inner.substeps)
         rule = search_rule(len(plan.settings)) if outer.is_unbiased else outer
         settings[k] = Setting(inner, rule if request.level.has_nodes else ONE_NODE)
     return replace(plan, settings=settings)
