@@ -15,8 +15,8 @@ from scipy import linalg
 from .nonlinear import _flushed, _second_and_first_differences
 
 NAMES, POWERS = ("k", "c", "s", "a", "omega_c"), np.array([1, 1, 2, 2, 2])
-LEAST = np.array([0, -np.inf, 0, 0.012**2, 0])  # a narrower density would slip through the fine grid
-POINTS, MOST_POINTS, MOST_EFFECTS, FINER = 65, 400, 300, 8
+LEAST = np.array([0, -np.inf, 0, 0.016**2, 0])  # a narrower density would slip through the fine grid
+POINTS, MOST_POINTS, MOST_EFFECTS, FINER = 65, 400, 300, 16
 SETTLED = 0.002  # the change in the log-likelihood from a finer grid
 
 

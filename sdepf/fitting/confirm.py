@@ -12,7 +12,6 @@ from ..errors import listed
 from ..estimator import Noise
 from .boundary import FEW_RUNGS, RUNGS, gains_from, ways_in
 from .causes import rises_for_ever
-from .chart import Chart, power_slopes
 from .objective import Objective
 from .search import Search
 
@@ -49,10 +48,7 @@ class _Probe:
         assert search.precision
         self.objective, self.theta = objective, search.theta
         self._bend_error = 2 * search.precision.se_error.max()
-        model, active = objective.estimator.study.model, list(search.active)
-        root = power_slopes(model, search.theta, active)[:, None] * search.precision.root
-        self.chart = Chart.around(model, search.theta, active, np.linalg.norm(root, axis=1), search.widest_log)
-        root = root / self.chart.slopes(search.theta)[:, None]
+        self.chart, root = search.charted(objective.estimator.study.model, search.widest_log)
         self.centre, self.se = self.chart.u(search.theta), np.linalg.norm(root, axis=1)
         axes, spread, _ = np.linalg.svd(root / self.se[:, None], full_matrices=False)
         self._whiten = (axes / spread).T / self.se
@@ -60,7 +56,7 @@ class _Probe:
         profiles = (axes * spread**2) @ axes.T
         self.directions = np.vstack([profiles, (axes * spread).T[spread**2 < STIFF]]) * self.se
         self.leaders = abs(self.directions / self.se).argmax(axis=1)
-        self.leaders[: len(active)] = np.arange(len(active))
+        self.leaders[: len(root)] = np.arange(len(root))
 
     def look(self, which: np.ndarray, distance: float) -> _Look:
         wanted = self.centre + distance * np.multiply.outer([1, -1], self.directions[which])

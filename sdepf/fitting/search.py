@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..model import Model
 from ..model.population import Population
-from .chart import WIDEST_LOG
+from .chart import WIDEST_LOG, Chart, power_slopes
 from .coordinates import Coordinates
 from .correlations import PartialCorrelations
 
@@ -69,6 +70,15 @@ class Search:
 
     def names(self, positions: np.ndarray | list[int] | set[int]) -> list[str]:
         return [self.population.names[j] for j in sorted(positions)]
+
+    def charted(self, model: Model, widest_log: float) -> tuple[Chart, np.ndarray]:
+        """A chart of the active parameters at a maximum, and a square root of their covariance on it."""
+        assert self.precision
+        active = list(self.active)
+        root = power_slopes(model, self.theta, active)[:, None] * self.precision.root
+        chart = Chart.around(model, self.theta, active, np.linalg.norm(root, axis=1), widest_log)
+        axes, spread, _ = np.linalg.svd(root / (se := np.linalg.norm(root, axis=1))[:, None], full_matrices=False)
+        return chart, (se / chart.slopes(self.theta))[:, None] * axes * spread
 
     def restart(self) -> None:
         self.theta, self.pinned, self.inert, self.unbounded = self.start, set(), set(), set()

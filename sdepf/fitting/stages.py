@@ -20,6 +20,7 @@ from .fallback import Fallback
 from .measure import FAR
 from .newton import Newton
 from .objective import Meter, Objective
+from .ridges import look_for_ridges
 from .search import Search
 from .starts import recentre
 
@@ -214,8 +215,9 @@ class Stages:
                 return
             assert self._plan
             check = self._target(self._plan, f"last check {attempt}")
-            if not (doubt := confirm(search, replace(check, unit_variances=self.fallback.design.unit_variances))):
-                return
+            check.unit_variances = self.fallback.design.unit_variances
+            if not (doubt := confirm(search, check)):
+                return look_for_ridges(search, check)
             if doubt.higher is not None:
                 come_in(search, doubt.higher)
             search.problem, search.precision = doubt.reason, None
