@@ -27,17 +27,22 @@ def fit_of(case, seed, **options):
     return sde.fit(sde.Likelihood(case.model, case.data, threads=1), start, set(start) - set(free), seed, **options)
 
 
+def maxima_near(case, fit):
+    """By problem: the estimates and their standard errors in the reference's coordinates, and its maximum."""
+    for j, problem in enumerate(case.problems, 1):
+        values, se = (each[[f"{name}{j}" for name in NAMES]].to_numpy() for each in (fit.estimates, fit.se))
+        yield values**POWERS, se * POWERS * values ** (POWERS - 1), maximum_near(*problem, values)
+
+
 def errors_of(case, fit):
     """By parameter: its distance from the exact maximum in standard errors, and its standard error over the exact.
 
     Last comes the log-likelihood that it falls short by.
     """
     distances, ratios, gap = [], [], 0
-    for j, problem in enumerate(case.problems, 1):
-        values, se = (each[[f"{name}{j}" for name in NAMES]].to_numpy() for each in (fit.estimates, fit.se))
-        exact = maximum_near(*problem, values)
-        distances += list(abs(values**POWERS - exact.at) / exact.se + (0 if exact.found else np.nan))
-        ratios += list(np.where(exact.inside, se * POWERS * values ** (POWERS - 1) / exact.se, np.nan))
+    for at, se, exact in maxima_near(case, fit):
+        distances += list(abs(at - exact.at) / exact.se + (0 if exact.found else np.nan))
+        ratios += list(np.where(exact.inside, se / exact.se, np.nan))
         gap += exact.gain
     return np.array(distances), np.array(ratios), gap
 
@@ -52,27 +57,26 @@ def measure(seed, size, time_limit):
     row |= {"converged": fit.converged, "seconds": time.process_time() - began, "why": "".join(fit.warnings[:1])}
     if fit.converged:
         distances, ratios, row["gap"] = errors_of(case, fit)
-        row |= {"off": np.nan_to_num(distances, nan=np.inf).max(), "low": np.nanmin(ratios), "high": np.nanmax(ratios)}
-    print(
-        *(f"{each:.2f}" if isinstance(each, float) else str(each)[:110] for each in row.values()), sep=" | ", flush=True
-    )
+        row |= {"off": distances.max(), "low": np.fmin.reduce(ratios), "high": np.fmax.reduce(ratios)}
+    else:
+        row["level"] = any(not exact.found or exact.se[0] > exact.at[0] for *_, exact in maxima_near(case, fit))
+    print(*(f"{v:.2f}" if isinstance(v, float) else str(v)[:110] for v in row.values()), sep=" | ", flush=True)
     return row
 
 
 def report(rows):
-    converged = rows[rows["converged"]]
-    done = converged[np.isfinite(converged["off"])]
-    print(
-        f"{len(rows)} models: {len(converged)} converged, {len(converged) - len(done)} where the reference found none"
-    )
+    rows = rows.reindex(columns=["converged", "why", "seconds", "gap", "off", "low", "high", "level"])
+    converged, others = rows[rows["converged"]], rows[~rows["converged"]]
+    done, gaps, seconds = converged.dropna(subset="off"), converged["gap"], rows["seconds"]
+    print(f"{len(others)} of {len(rows)} did not converge, {others['why'].str.contains('time_limit').sum()} in time")
+    print(f"Of those, the reference finds no maximum, or a rate under its standard error: {others['level'].sum()}")
+    print(f"Converged where the reference finds no maximum: {len(converged) - len(done)}")
     print(f"Within 0.25 standard errors: {(done['off'] <= 0.25).sum()}; over 0.5 off: {(done['off'] > 0.5).sum()}")
-    print(f"With a standard error off by half: {((done['low'] < 0.5) | (done['high'] > 1.5)).sum()}")
+    print(f"With a standard error under half the exact: {(done['low'] < 0.5).sum()}")
+    print(f"With one over 1.5 times the exact: {(done['high'] > 1.5).sum()}")
     print(f"Distance: median {done['off'].median():.2f}, worst {done['off'].max():.2f}")
-    print(f"Log-likelihood under the maximum: median {done['gap'].median():.2f}, worst {done['gap'].max():.2f}")
-    print(f"Standard errors over the exact: {done['low'].min():.2f} to {done['high'].max():.2f}")
-    print(
-        f"CPU seconds, any compiling included: median {rows['seconds'].median():.0f}, most {rows['seconds'].max():.0f}"
-    )
+    print(f"Log-likelihood under the maximum: median {gaps.median():.2f}, worst {gaps.max():.2f}")
+    print(f"CPU seconds, any compiling included: median {seconds.median():.0f}, most {seconds.max():.0f}")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ToleranceError
-from ..estimator import Setting
+from ..estimator import COARSENINGS, Setting
 from ..inner.filters import MAX_PARTICLES
 from ..outer import Sobol
 from ..outer.integral import replicates_needed
@@ -59,6 +59,10 @@ class Effort:
         return np.array([inner.size for inner, _ in self.settings.values()])
 
     @property
+    def substeps(self) -> np.ndarray:
+        return np.array([inner.substeps for inner, _ in self.settings.values()])
+
+    @property
     def runs(self) -> np.ndarray:
         """Nodes, replicates included."""
         dim = self.request.level.dim
@@ -106,10 +110,14 @@ class Effort:
         self.check(self.costs * factors, "step", self.steps * factors > MOST_STEPS)
         self.multiply("substeps", factors)
 
+    def shorten_steps_a_little(self, which: np.ndarray) -> None:
+        """To half as many again, or the next number that a trial can coarsen."""
+        wanted = np.ceil(1.5 * self.substeps / max(COARSENINGS)) * max(COARSENINGS)
+        self.shorten_steps(np.where(which, wanted / self.substeps, 1))
+
     def shorten_longest_steps(self) -> None:
         """To the median, for use at other θ. A subject's bias may cross 0 at this one, where its slope does not."""
-        substeps = np.array([inner.substeps for inner, _ in self.settings.values()])
-        self.multiply("substeps", np.quantile(substeps, 0.5, method="lower") / substeps)
+        self.multiply("substeps", np.quantile(self.substeps, 0.5, method="lower") / self.substeps)
 
     def shorten_cheap_steps(self) -> None:
         """Under noise, trials cannot see a small departure from the power law. Take a margin where it costs little."""

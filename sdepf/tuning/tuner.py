@@ -63,7 +63,7 @@ class Tuner:
         uses: float = 0,
     ) -> None:
         self.request, self.theta, self.repeated = request, theta, repeated
-        self.uses = uses if repeated else 1
+        self.uses, self.is_for_many = uses if repeated else 1, repeated and uses > 0
         study = request.level.study
         self.places = Places(request.level, theta)
         inners = stable_steps(request, self.places, like)
@@ -203,8 +203,10 @@ class Tuner:
             if self.tunes_step and self._halves_doubted_steps(trial):
                 continue
 
-            limits = self.bias_limit, MOST_SHIFT if self.repeated and self.uses else math.inf
+            limits = self.bias_limit, MOST_SHIFT if self.is_for_many else math.inf
             enough = extrapolated(trial, *limits, self._final_costs(trial)) if self.tunes_step else trial
+            if enough and self.is_for_many and self._tries_steps_between(trial, enough):
+                continue
             growth = self._nodes_to_see_bias(trial, enough)
             if not enough and (growth == 1).all():
                 losses.append(trial.lost_share * ~dead)
@@ -239,10 +241,17 @@ class Tuner:
             self.effort.shorten_steps(np.where(doubted, 2, 1))
         return halves
 
+    def _tries_steps_between(self, trial: StepBias, enough: StepBias) -> bool:
+        """A longest step that is barely stable makes the others look far worse than they are."""
+        shortened = (enough.multiple <= 1 / 2)[self.subjects]
+        if tries := bool((off_the_power_law(trial)[self.subjects] & shortened).any()):
+            self.effort.shorten_steps_a_little(shortened)
+        return tries
+
     def _nodes_to_see_bias(self, trial: StepBias, enough: StepBias | None) -> np.ndarray:
         """The factors on a trial's nodes, where noise hides its bias and it would pay to know that better."""
         blamed = to_blame(enough or trial)[self.subjects]
-        is_unclear = self.repeated and self.uses and not enough and not stands_out(trial)[self.subjects][blamed].any()
+        is_unclear = self.is_for_many and not enough and not stands_out(trial)[self.subjects][blamed].any()
         is_hidden = self.tunes_step and (is_unclear or is_mostly_noise(enough or trial))
         pays = is_hidden and self.effort.runs.max() < MOST_TRIAL_NODES and (not enough or self._precision_pays(enough))
         return np.where(blamed & bool(pays), 4, 1)
@@ -261,7 +270,7 @@ class Tuner:
         if self.tunes_step:
             self.effort.shorten_steps(1 / trial.multiple[self.subjects])
             self.step_bias = trial
-            if self.repeated and self.uses:
+            if self.is_for_many:
                 self.effort.shorten_longest_steps()
         if self.tunes_nodes:
             self.effort.size_nodes(trial.variance[self.subjects], more_particles=self.tunes_filter and self.has_noise)
