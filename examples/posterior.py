@@ -29,7 +29,7 @@ if __name__ == "__main__":  # a process pool imports this file again
     data = sde.datasets.orange()
     with ProcessPoolExecutor() as pool:
         lik = sde.Likelihood(model, data, executor=pool)
-        draws = sde.sample(lik, priors, draws=500, seed=1, checkpoint="orange_chains.npz")
+        draws = sde.sample(lik, priors, draws=800, seed=1, checkpoint="orange_chains.npz")
         print(az.summary(draws), end="\n\n")
         print("Each tree's effect on K:", draws["effects"]["K"].mean(["chain", "draw"]).to_series(), sep="\n")
 

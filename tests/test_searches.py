@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 
 import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
+from sdepf.estimator import StepBias, under
 from sdepf.fitting import monitor, stages
 from sdepf.fitting.confirm import confirm
 from sdepf.fitting.objective import Meter, Objective
@@ -128,6 +129,25 @@ def test_a_step_that_acts_as_a_change_of_parameters_is_shortened_though_the_tota
     case = Case(12010, 2)  # four steps leave the total within 0.2, and the estimates a third of a standard error off
     distances, _, _ = errors_of(case, fit := fit_of(case, 12010))
     assert fit.converged and distances.max() < 0.2
+
+
+def test_the_subjects_biases_foretell_the_shift_of_an_estimate():
+    """Euler's steps act as a change in the rate."""
+    model = sde.Model(
+        states=["A"],
+        drift=lambda x, p, t: {"A": -p.k * x.A},
+        initial=lambda p: {"A": 10.0},
+        observe=lambda x, p, t: sde.Normal(x.A, 3),
+        parameters={"k": sde.positive(0.4)},
+    )
+    t = np.array([1.0, 2, 3])
+    y = 10 * np.exp(-0.5 * t) + 3 * np.random.default_rng(1).normal(size=(1000, 3))
+    [k], _ = optimize.curve_fit(lambda t, k: 10 * np.exp(-k * t), t, y.mean(axis=0), [0.5])
+    se = 3 / np.sqrt(len(y) * ((10 * t * np.exp(-k * t)) ** 2).sum())
+    level = sde.Likelihood(model, panel(y)).subjects
+    settings = under(tuner.ONE_NODE, dict.fromkeys(range(len(y)), sde.inner.Kalman(1, "euler", substeps=32)))
+    trial = StepBias.blank(len(y)).measured(level, level.place(settings, np.array([k])), level.keys(0, "test"))
+    assert trial.shift() == pytest.approx((k - 32 * (1 - np.exp(-k / 32))) / se, rel=0.1)
 
 
 @pytest.mark.long

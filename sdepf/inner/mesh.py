@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdepf_kernels import marching, meshes
-from sdepf_kernels.layout import INTERVAL, Cuts, Nodes, Program
+from sdepf_kernels.layout import Cuts, Nodes, Program
 from sdepf_kernels.tiles import workspace
 from sdepf_kernels.timetable import timetable
 
@@ -23,7 +23,7 @@ from ..model.expression import Expr, labels
 from ..model.switches import jumps_with_states
 from ..model.tracing import flatten
 from ..study import Study
-from .pieces import schedule_for
+from .pieces import one_interval, schedule_for
 from .workers import run_blocks
 
 ACCURACY = 1e-3  # of one step across a piece: enough for a few to be stable, and their error a power of their length
@@ -159,7 +159,7 @@ def _march(most: int, study: Study, program: Program, mesh: Mesh, scheme: Scheme
     subjects = np.array([k for k, name in enumerate(study.ids) if name in mesh.points])
     points = np.array([mesh.points[study.ids[k]] for k in subjects])
     nodes = Nodes(subjects, points, np.zeros(len(subjects), np.uint64), points[:, 0])
-    schedule = schedule_for(study, program, nodes, study.gaps > 0, RUN_IN * (study.records[:, INTERVAL] > 0))
+    schedule = schedule_for(study, program, nodes, study.gaps > 0, RUN_IN * one_interval(study))
     longest = study.gaps / np.maximum(study.steps(mesh.longest, 1), 1)
     control = _control(model, mesh, scheme, longest, most)
     pieces, lost = np.zeros((2, records), np.int64)

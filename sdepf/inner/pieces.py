@@ -2,14 +2,33 @@
 
 import numpy as np
 
-from sdepf_kernels.layout import COVARIATES, LANES, OBSERVE, START, TARGET, TIME, VALUE, Cuts, Nodes, Program, Schedule
+from sdepf_kernels.layout import (
+    COVARIATES,
+    INTERVAL,
+    LANES,
+    OBSERVE,
+    START,
+    TARGET,
+    TIME,
+    VALUE,
+    Cuts,
+    Nodes,
+    Program,
+    Schedule,
+)
 from sdepf_kernels.timetable import INPUTS, MOST_PIECES, count_pieces, timetable
 
 from ..errors import TooLarge
 from ..study import MAX_STEPS, Study
 
 MAX_BYTES = 2**31  # of one thread's timetable, of its guide, and of its table of ancestors
+MOST_INTERVALS = 2**14  # of a run-in
 NO_CUTS = Cuts(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(0))
+
+
+def one_interval(study: Study) -> np.ndarray:
+    """As a run-in."""
+    return 1 * (study.records[:, INTERVAL] > 0)
 
 
 def check_memory(study: Study, subjects: np.ndarray, what: str, size: np.ndarray, remedy: str) -> None:

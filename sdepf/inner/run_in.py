@@ -9,10 +9,11 @@ from ..codegen.symbols import influential_states
 from ..errors import NoSteadyState
 from ..study import Study
 from .paths import follow_paths
+from .pieces import MOST_INTERVALS
 from .stepping import Stepping
 from .typical import recalled
 
-FEWEST_INTERVALS, MOST_INTERVALS = 4, 2**14  # of a run-in
+FEWEST_INTERVALS = 4  # of a run-in
 # Doubling a run-in squares what is left of its start, so changes this small leave about 1e-8 and 1e-5.
 SETTLED, SETTLED_UNDER_NOISE, UNCHANGED = 1e-4, 3e-3, 1e-9
 

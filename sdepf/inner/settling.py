@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdepf_kernels.layout import INTERVAL, LANES, Nodes
+from sdepf_kernels.layout import LANES, Nodes
 from sdepf_kernels.steady import settle
 from sdepf_kernels.tiles import workspace
 from sdepf_kernels.timetable import timetable
@@ -14,6 +14,7 @@ from ..codegen.starts import settling
 from ..codegen.steady import Steady, steady_equations
 from ..model.forms import has_linear_dynamics
 from ..study import Study
+from .pieces import MOST_INTERVALS, one_interval
 from .stepping import Stepping
 from .workers import run_blocks
 
@@ -23,14 +24,8 @@ FORGOTTEN = 1e-6  # what may be left of the start after a million intervals: not
 # The start is that of the equations without noise. Noise shifts their mean by up to about the SD times the coefficient
 # of variation, and particles are run in until so much is left of that shift, in SDs; and at most this share of any.
 LEFT_OF_SHIFT, LEFT_OF_ANY = 3e-3, 0.06
-MOST_INTERVALS = 2**14
 ROUGH_SUBSTEPS = 2  # on which Newton's method gets near, where the steps wanted are much shorter
 USUAL_STEPS = 5  # of Newton's method, for sharing out the work
-
-
-def one_interval(study: Study) -> np.ndarray:
-    """As a run-in."""
-    return 1 * (study.records[:, INTERVAL] > 0)
 
 
 class Solver(NamedTuple):

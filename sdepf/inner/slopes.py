@@ -14,8 +14,8 @@ from ..model.expression import labels
 from ..study import Study
 from .method import Slopes
 from .paths import guide_slots, share_of
+from .pieces import one_interval
 from .schedules import Course, course_for, run_without_noise
-from .settling import one_interval
 from .steady import period_of, series
 from .stepping import Stepping, Writer
 from .workers import RECORD_WORK, run_blocks
