@@ -68,7 +68,7 @@ def report(rows):
     rows = rows.reindex(columns=["converged", "why", "seconds", "gap", "off", "low", "high", "level"])
     converged, others = rows[rows["converged"]], rows[~rows["converged"]]
     done, gaps, seconds = converged.dropna(subset="off"), converged["gap"], rows["seconds"]
-    print(f"{len(others)} of {len(rows)} did not converge, {others['why'].str.contains('time_limit').sum()} in time")
+    print(f"Not converged: {len(others)} of {len(rows)}; timed out: {others['why'].str.contains('time_limit').sum()}")
     print(f"Of those, the reference finds no maximum, or a rate under its standard error: {others['level'].sum()}")
     print(f"Converged where the reference finds no maximum: {len(converged) - len(done)}")
     print(f"Within 0.25 standard errors: {(done['off'] <= 0.25).sum()}; over 0.5 off: {(done['off'] > 0.5).sum()}")

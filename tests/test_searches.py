@@ -168,14 +168,14 @@ def test_a_fit_on_a_level_ridge_gives_no_standard_errors_along_it():
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("seed", "name"),
-    [(3032, "a"), (11022, "k"), (11016, "k")],
+    ("seed", "names"),
+    [(3032, "ac"), (11022, "k"), (11016, "k")],
     ids=["its curvature never shows", "it bends toward white noise", "it bends on every scale"],
 )
-def test_an_almost_level_ridge_is_no_convergence(seed, name):
-    case, k = Case(seed), maxima.NAMES.index(name)
+def test_an_almost_level_ridge_is_no_convergence(seed, names):
+    case, k = Case(seed), maxima.NAMES.index(names[0])
     fit = fit_of(case, seed)
-    assert not fit.converged and np.isnan(fit.se[f"{name}1"])
+    assert not fit.converged and fit.se[[f"{name}1" for name in names]].isna().all()
     top = maxima.maximum_near(*case.problems[0], fit.estimates[[f"{each}1" for each in maxima.NAMES]])
     assert top.gain < 0.5 and top.se[k] > 1.5 * top.at[k]
 

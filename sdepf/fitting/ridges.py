@@ -26,6 +26,8 @@ def look_for_ridges(search: Search, objective: Objective) -> None:
         return
     chart, root = search.charted(objective.estimator.study.model, WIDEST_LOG)
     se = np.linalg.norm(root, axis=1)
+    axes, spread, _ = np.linalg.svd(root / se[:, None], full_matrices=False)
+    root = se[:, None] * axes * spread  # square, so that a star has no idle axes
     is_positive = np.isfinite(chart.limits[0]) & np.isinf(chart.limits[1])
     for k in np.flatnonzero(is_positive & (chart.powers == 1) & (se > WEAK)).tolist():
         if (end := _level_end(objective, chart, root, k)) is not None:

@@ -77,8 +77,7 @@ class Search:
         active = list(self.active)
         root = power_slopes(model, self.theta, active)[:, None] * self.precision.root
         chart = Chart.around(model, self.theta, active, np.linalg.norm(root, axis=1), widest_log)
-        axes, spread, _ = np.linalg.svd(root / (se := np.linalg.norm(root, axis=1))[:, None], full_matrices=False)
-        return chart, (se / chart.slopes(self.theta))[:, None] * axes * spread
+        return chart, root / chart.slopes(self.theta)[:, None]
 
     def restart(self) -> None:
         self.theta, self.pinned, self.inert, self.unbounded = self.start, set(), set(), set()

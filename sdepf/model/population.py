@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .effects import Effect
-from .parameters import Scale
+from .parameters import Parameter, Scale
 from .space import ParameterSpace, Term
 
 MAX_WITH_OCCASIONS = 60
@@ -68,6 +68,13 @@ class Population(ParameterSpace):
     def is_plain(self) -> bool:
         """Whether every effect is normal and drawn once per subject."""
         return not self.discrete and all(term.effect == Effect(term.effect.sd) for term in self.terms)
+
+    def _shifts(self, term: Term, theta: np.ndarray) -> np.ndarray:
+        shifts = np.empty((*theta.shape[:-1], len(term.effect.values)))
+        for k, value in enumerate(term.effect.values):
+            known = not isinstance(value, Parameter)
+            shifts[..., k] = value if known else theta[..., self.names.index(f"shift_{term.parameter}_{k + 1}")]
+        return shifts
 
     def _root(self, theta: np.ndarray, slots: list[Slot]) -> tuple[np.ndarray, np.ndarray]:
         """The slots' omegas, and the Cholesky factor of their correlations."""

@@ -182,13 +182,6 @@ class ParameterSpace:
         ]
         return np.concatenate([1 - later.sum(axis=-1, keepdims=True), later], axis=-1)
 
-    def _shifts(self, term: Term, theta: np.ndarray) -> np.ndarray:
-        shifts = np.empty((*theta.shape[:-1], len(term.effect.values)))
-        for k, value in enumerate(term.effect.values):
-            known = not isinstance(value, Parameter)
-            shifts[..., k] = value if known else theta[..., self.names.index(f"shift_{term.parameter}_{k + 1}")]
-        return shifts
-
     def admits(self, theta: np.ndarray) -> bool:
         """Whether every θ given is finite, and has correlations and probabilities that can hold together."""
         return bool(
