@@ -109,6 +109,14 @@ def test_a_ridge_that_logarithms_would_bend_is_followed_to_its_top():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("seed", [15046, 15034], ids=["hidden by rare paths", "hidden by a cliff"])
+def test_a_shoulder_does_not_pass_for_the_top(seed):
+    case = Case(seed)
+    distances, _, gap = errors_of(case, fit := fit_of(case, seed))
+    assert fit.converged and distances.max() < 0.5 and gap < 0.1
+
+
+@pytest.mark.long
 def test_a_measurement_sd_leaves_the_edge_though_only_the_pilot_prefers_it():
     case = Case(11009)  # the noise has to give way to it, so it gains only near where it is pinned
     distances, _, gap = errors_of(case, fit := fit_of(case, 11009))

@@ -44,10 +44,9 @@ class Summit(NamedTuple):
 
 @dataclass
 class Arrival:
-    """It is told of each round. With `care`, the errors wanted are so many times smaller."""
+    """It is told of each round."""
 
     design: Design
-    care: float
     has_arrived: bool = False
     more: float = 0  # the effort for the next round, as a share of that nearby
     unsure: np.ndarray | None = None  # by parameter
@@ -73,11 +72,11 @@ class Arrival:
 
     @property
     def is_hopeless(self) -> bool:
-        return self.design.work > 2 * GIVING_UP * self.care**2 and self.design.bend_variance > NO_NOISE
+        return self.design.work > 2 * GIVING_UP * self.design.care**2 and self.design.bend_variance > NO_NOISE
 
     def _wanted(self, objective: Objective, is_near_edge: np.ndarray) -> np.ndarray:
         """(2, parameter): the Monte Carlo errors of the estimate and of its standard error, in standard errors."""
         roughly = np.clip(math.sqrt(self.design.work / PATIENCE), 1, 3)
         both = np.array([[MC_ERROR_ALLOWED * objective.haste], [SE_ERROR_WANTED * roughly]])
         thrift = objective.thrift if self.design.work < GIVING_UP else 1
-        return both * np.where(is_near_edge, NEAR_EDGE, 1) * thrift / self.care
+        return both * np.where(is_near_edge, NEAR_EDGE, 1) * thrift / self.design.care

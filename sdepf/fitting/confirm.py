@@ -4,6 +4,7 @@ It has its own random numbers and its own search for the modes, and every θ has
 so away, the likelihood must fall as the curvature says; and from a boundary no way in may lead up.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +25,14 @@ SLOPE_ERROR, BEND_ERROR, SURE = 0.13, 0.25, 2.5
 HIGHER, NOT_LOWER = 0.15, -0.2  # gains in log-likelihood
 STIFF = 0.1  # an eigenvalue of the estimates' correlations, under which no profile looks along its axis
 MOST_EFFORT = 64
+CLOSE_BY = (0.25, 0.06)  # where a slope is measured
+LEVEL, STEEP = 0.15, 0.3  # per standard error: a slope that a maximum may have, and one that must not be missed
+LEAST_POOL, MOST_POOL = 16, 512  # in runs of the settings, for such a slope
 
 
 class Doubt(NamedTuple):
     reason: str
-    higher: np.ndarray | None = None  # a θ that is
+    higher: np.ndarray | None = None  # a θ that is, or toward which the likelihood rises
 
 
 class _Look(NamedTuple):
@@ -38,6 +42,7 @@ class _Look(NamedTuple):
     gains: np.ndarray  # (side, direction)
     errors: np.ndarray
     is_cut_short: np.ndarray  # by an edge
+    slopes: np.ndarray  # per standard error
     agrees: np.ndarray
     falls: np.ndarray
     scores: np.ndarray  # (unit, direction): the slope over this distance, over the curvature
@@ -55,8 +60,15 @@ class _Probe:
         # A parameter's standard error is the curvature along its profile, whatever that is elsewhere.
         profiles = (axes * spread**2) @ axes.T
         self.directions = np.vstack([profiles, (axes * spread).T[spread**2 < STIFF]]) * self.se
-        self.leaders = abs(self.directions / self.se).argmax(axis=1)
-        self.leaders[: len(root)] = np.arange(len(root))
+        noise = (self.se / search.precision.se)[:, None] * search.precision.mc_root
+        self._slope_noise = np.linalg.norm(self.directions @ self._whiten.T @ self._whiten @ noise, axis=1)
+        leaders = abs(self.directions / self.se).argmax(axis=1)
+        leaders[: len(root)] = np.arange(len(root))
+        self._leaders = np.array(search.names(list(search.active)))[leaders]
+
+    def names(self, which: np.ndarray | list[int]) -> str:
+        """Of the parameters that move most along these directions."""
+        return listed(list(dict.fromkeys(self._leaders[which].tolist())))
 
     def look(self, which: np.ndarray, distance: float) -> _Look:
         wanted = self.centre + distance * np.multiply.outer([1, -1], self.directions[which])
@@ -88,13 +100,44 @@ class _Probe:
                     # The curvature is known twice over, and each measure counts by its precision.
                     weight = self._bend_error**2 / (self._bend_error**2 + bend_error**2 + 1e-4)
                     scores = (ahead - behind) / moved.sum(axis=0) / (1 + weight * (bend.clip(*BENDS) - 1))
-                return _Look(thetas, gains, np.linalg.norm(noise, axis=0), is_cut_short, agrees, falls, scores)
+                errors = np.linalg.norm(noise, axis=0)
+                return _Look(thetas, gains, errors, is_cut_short, slope, agrees, falls, scores)
             found.extend(int(np.ceil(found.effort * min(short - 1, 3))))
 
+    def uphill(self, k: int) -> np.ndarray | None:
+        """A θ one standard error up the k-th direction, if that slopes. A cubic term would fade nearer in."""
+        slope, error = self._slope(k, CLOSE_BY[0])
+        if not abs(slope) > self._most_slope(k, error):
+            return None
+        nearer, error = self._slope(k, CLOSE_BY[1])
+        theta = self.chart.thetas(self.centre + np.sign(slope) * self.directions[k])
+        return theta if nearer * np.sign(slope) + error > LEVEL and self.objective.admits(theta) else None
 
-def confirm(search: Search, objective: Objective) -> Doubt | None:
-    """None if this is a maximum with the search's standard errors. If there is no maximum, the search is told why."""
-    return _on_boundary(search, objective) or (_inside(search, objective) if search.active else None)
+    def _most_slope(self, k: int, error: float) -> float:
+        """That the search's own Monte Carlo error would explain, with this of its measurement."""
+        return max(SURE * math.hypot(self._slope_noise[k], error), LEVEL)
+
+    def _slope(self, k: int, distance: float) -> tuple[float, float]:
+        """And its error. It comes from one large pool of runs, since small ones all miss the same rare paths."""
+        ends, haste = self.centre + distance * np.outer([-1, 1], self.directions[k]), self.objective.haste
+        is_inside = (ends == ends.clip(*self.chart.bounds)).all()
+        if not (is_inside and (found := self.objective.differences(self.chart.thetas(ends), Noise.COMMON))):
+            return 0.0, 0.0
+        found.extend(0 if found.is_exact else round(LEAST_POOL / haste**2) - 1)
+        while True:
+            slope, error = found.gains()[1] / (2 * distance), float(np.linalg.norm(found.deviations())) / (2 * distance)
+            is_open = STEEP - 2 * error < abs(slope) < self._most_slope(k, error)
+            if not is_open or found.effort >= MOST_POOL / haste**4 or self.objective.meter.is_spent:
+                return slope, error
+            found.extend(found.effort)
+
+
+def confirm(search: Search, objective: Objective, closely: bool = False) -> Doubt | None:
+    """None if this is a maximum with the search's standard errors. If there is no maximum, the search is told why.
+
+    An estimate that comes from wide differences is also looked at `closely`.
+    """
+    return _on_boundary(search, objective) or (_inside(search, objective, closely) if search.active else None)
 
 
 def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
@@ -107,26 +150,34 @@ def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
     return None
 
 
-def _inside(search: Search, objective: Objective) -> Doubt | None:
-    probe, active = _Probe(search, objective), np.array(search.active)
+def _inside(search: Search, objective: Objective, closely: bool) -> Doubt | None:
+    probe = _Probe(search, objective)
     which = np.arange(len(probe.directions))
+    widest = probe.look(which, DISTANCES[0])
+    if (known := search.precision) and known.influence is None:  # a slope along a profile is just that
+        search.precision = known._replace(influence=(widest.scores[:, : len(search.active)] * known.se).T)
+    if _has_no_maximum(search, probe, widest):
+        return None
     for distance in DISTANCES:
-        look = probe.look(which, distance)
-        if (known := search.precision) and known.influence is None:  # a slope along a profile is just that
-            search.precision = known._replace(influence=(look.scores[:, : len(active)] * known.se).T)
-        if distance == DISTANCES[0] and _has_no_maximum(search, probe, look):
-            return None
+        look = widest if distance == DISTANCES[0] else probe.look(which, distance)
         if (sure := look.gains - 3 * look.errors).max() > HIGHER:
             best = np.unravel_index(sure.argmax(), sure.shape)
-            name = search.names([active[probe.leaders[which[best[1]]]]])[0]
+            name = probe.names(which[[best[1]]])
             return Doubt(f"fresh likelihoods are higher at another value of {name}", look.thetas[best])
-        if distance == DISTANCES[0] and not look.falls.all():
-            which = which[~look.falls]
+        if not widest.falls.all():
+            which = which[~widest.falls]
             break
         if not (which := which[~look.agrees]).size:
-            return None
-    names = listed(search.names(set(active[probe.leaders[which]])))
-    return Doubt(f"fresh likelihoods do not fall along {names} as the curvature says")
+            return _on_a_shoulder(probe, widest) if closely else None
+    return Doubt(f"fresh likelihoods do not fall along {probe.names(which)} as the curvature says")
+
+
+def _on_a_shoulder(probe: _Probe, widest: _Look) -> Doubt | None:
+    """Where the likelihood falls more to one side, wide looks cannot tell a skewed top from the way up to a top."""
+    for k in np.flatnonzero(abs(widest.slopes) > LEVEL).tolist():
+        if (theta := probe.uphill(k)) is not None:
+            return Doubt(f"fresh likelihoods still slope along {probe.names([k])}", theta)
+    return None
 
 
 def _has_no_maximum(search: Search, probe: _Probe, look: _Look) -> bool:

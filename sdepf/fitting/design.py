@@ -26,12 +26,13 @@ class Design:
     seed: int
     roughness: float = LEAST_ROUGHNESS  # of the last surface that was climbed
     bend_variance: float = math.inf  # in the latest round
+    care: float = 1  # over 1 after a failed check: errors are to be so many times smaller, and stars narrower
 
     @property
     def radius(self) -> float:
         """Wide for the sake of the noise, but not so wide that the cubic terms swamp it."""
         by_cubic = (6 * CUBIC_SHARE * math.sqrt(self.bend_variance) / self.roughness) ** (1 / 3)
-        return min(WIDEST * math.sqrt(max(self.stars.dim, 3)), max(by_cubic, NARROWEST))
+        return max(min(WIDEST * math.sqrt(max(self.stars.dim, 3)), by_cubic) / self.care, NARROWEST)
 
     @property
     def window(self) -> float:
@@ -56,6 +57,9 @@ class Design:
         dim = self.stars.dim
         return max((MOST_POINTS + terms_in(dim)) // (2 * dim + 1), dim // 2 + 4)
 
+    def forget(self) -> None:
+        self.stars = self.stars.take(np.arange(0))
+
     def add_round(self, objective: Objective, chart: Chart, metric: np.ndarray, more: float) -> tuple[float, float]:
         """With `more` times the effort of the stars nearby. Returns the value at the chart's θ, and its error."""
         dim, most, centre = self.stars.dim, self._most_stars, chart.u(chart.theta)
@@ -64,7 +68,8 @@ class Design:
         for_curvature = (dim + 1) / 2 - len(efforts) / 2  # each star shows `dim` of its entries
         count = math.ceil(max(2, min(more * len(efforts), most / 4), for_curvature))
         displaced = efforts[: max(len(efforts) + count - most, 0)].sum()  # the newest push the oldest out
-        effort = max(round((more * efforts.sum() + displaced) / count), 1) if more else 1
+        effort = round((more * efforts.sum() + displaced) / count) if more else 1
+        effort = max(effort, round(self.care**4))  # a star's own bias falls with its effort, and not with their number
 
         rng = np.random.default_rng(named_keys(self.seed, "design", [len(self.stars.values)]))
         thetas = chart.thetas(centre + self.radius * turned(dim, count, rng) @ metric.T)

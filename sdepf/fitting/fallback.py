@@ -60,10 +60,10 @@ class Fallback:
         self.design = Design(Stars.none(len(self.search.theta), len(self.search.free), self.units), self.seed)
 
     def run(self, care: float = 1) -> None:
-        """With `care`, the errors allowed are so many times smaller."""
-        search = self.search
+        """For `care`, see `Design`."""
+        search, self.design.care = self.search, care
         search.precision = search.problem = None
-        planned_at, arrival, self._reach = self._choose_settings(), Arrival(self.design, care), FIRST_REACH
+        planned_at, arrival, self._reach = self._choose_settings(), Arrival(self.design), FIRST_REACH
         if not len(self.design.stars.values):
             self._find_scales()
         last = self._best
@@ -91,7 +91,7 @@ class Fallback:
                     planned_at = self._choose_settings()
                 if len(self.design.stars.values):
                     return self._finish(summit)
-                arrival = Arrival(self.design, care)
+                arrival = Arrival(self.design)
             elif arrival.is_hopeless:
                 break
         self.step_back()
@@ -132,9 +132,10 @@ class Fallback:
 
     def _choose_settings(self) -> np.ndarray:
         """Stars that rest on a guide are dropped if it turns out unsound, and it is not trusted again."""
-        new, stars = self.objective_at(self.search.theta, f"surface {len(self.design.stars.values)}"), self.design.stars
+        new = self.objective_at(self.search.theta, f"surface {len(self.design.stars.values)}")
         if self._has_trusted and not new.trusts_pilot:
-            self.design.stars, self._was_misled = stars.take(np.arange(0)), True
+            self.design.forget()
+            self._was_misled = True
         if not (self._was_misled and new.trusts_pilot):
             self._objective, self._has_trusted = new, new.trusts_pilot
         return self.search.theta

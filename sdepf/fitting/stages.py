@@ -216,8 +216,9 @@ class Stages:
             assert self._plan
             check = self._target(self._plan, f"last check {attempt}")
             check.unit_variances = self.fallback.design.unit_variances
-            if not (doubt := confirm(search, check)):
+            if not (doubt := confirm(search, check, closely=True)):
                 return look_for_ridges(search, check)
             if doubt.higher is not None:
                 come_in(search, doubt.higher)
             search.problem, search.precision = doubt.reason, None
+            self.fallback.design.forget()  # its stars have misled
