@@ -116,6 +116,30 @@ def test_a_shoulder_does_not_pass_for_the_top(seed):
     assert fit.converged and distances.max() < 0.5 and gap < 0.1
 
 
+def test_a_search_that_has_switched_a_term_off_goes_on_from_a_better_start():
+    def peak(t, height, centre):
+        return height * np.exp(-((t - centre) ** 2) / 8)
+
+    times = np.arange(1.0, 17)
+    y = peak(times, 3, 9) + np.random.default_rng(0).normal(size=(4, 16)) / 2 - 0.2 * (times > 13)
+    model = sde.Model(
+        observe=lambda x, p, t: sde.Normal(peak(t, p.height, p.centre), p.a),
+        parameters=models._positive(height=1, centre=22, a=1),  # from here, the best peak is none
+    )
+    lik = sde.Likelihood(model, panel(y))
+    assert sde.fit(lik, [{}, {}], seed=1).boundary == ["height"]
+    fit, (top, _) = sde.fit(lik, seed=1), optimize.curve_fit(peak, np.tile(times, 4), y.ravel(), [3, 9])
+    assert fit.converged
+    np.testing.assert_allclose(fit.estimates[["height", "centre"]], top, rtol=1e-4)
+
+
+@pytest.mark.long
+def test_a_search_that_runs_off_goes_on_from_a_better_start():
+    case = Case(17002, 3)  # from the start, all counts seem to come from the lower well, which is then pushed for ever
+    distances, _, gap = errors_of(case, fit := fit_of(case, 17002))
+    assert fit.converged and distances.max() < 0.3 and gap < 0.1
+
+
 @pytest.mark.long
 def test_a_measurement_sd_leaves_the_edge_though_only_the_pilot_prefers_it():
     case = Case(11009)  # the noise has to give way to it, so it gains only near where it is pinned
@@ -197,7 +221,7 @@ def test_a_guide_is_checked_again_where_the_fast_search_ends(monkeypatch):
         return verdicts[-1]._replace(is_sound=len(verdicts) == 1)
 
     monkeypatch.setattr(tuner, "judge_guides", sound_only_at_first)
-    monkeypatch.setattr(stages.Stages, "_sturdy", lambda self: sturdy.append(self.search.precision))
+    monkeypatch.setattr(stages.Stages, "_sturdy", lambda self: not sturdy.append(self.search.precision))
     sde.fit(sde.Likelihood(*models.case("soybean_gompertz")), seed=1)
     assert verdicts[0].is_sound and len(sturdy) == 1
     assert sturdy[0] is not None  # the fast search had found its maximum
@@ -360,7 +384,7 @@ def test_the_sturdy_search_never_ends_on_an_edge_that_has_no_likelihood(stopped_
         observe=lambda x, p, t: sde.Normal(p.q + 1e-3 * p.q * np.log(p.q), 1), parameters={"q": sde.fraction(0.3)}
     )
     y = np.array([[-0.5, 0.1, -0.8, 0.3]])
-    monkeypatch.setattr(stages.Stages, "run", stages.Stages._sturdy)
+    monkeypatch.setattr(stages.Stages, "advance", lambda self: not self._sturdy())
     stop_at(monkeypatch, stopped_at, KeyboardInterrupt)
     fit = sde.fit(sde.Likelihood(model, panel(y)), seed=1)
     assert stats.norm.logpdf(y, 0.3).sum() < fit.loglik.value < stats.norm.logpdf(y).sum() + 1e-3

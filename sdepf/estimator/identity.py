@@ -120,6 +120,7 @@ class Scorer:
         by_entry = np.concatenate([by_u, by_stretch], axis=3)
         return [(by_entry @ drift).reshape(len(z), -1, drift.shape[3]) for drift in self._drifts]
 
+    @np.errstate(over="ignore", invalid="ignore")  # far in a tail, slopes overflow: see `_is_rough`
     def _at_nodes(self, batch: Batch, keys: np.ndarray, repeats: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The terms' logarithms (row, mode, replicate, node), their scores, and the mixture of drifts in those."""
         sample = Sample.of(batch.outer, batch.placement, keys, repeats)
@@ -160,8 +161,7 @@ def _is_rough(batch: Batch, weights: np.ndarray, by_z: np.ndarray) -> np.ndarray
         logs = np.log(np.einsum("...i,...i->...", vectors, vectors).clip(least**2, 1e300)) / 2
         return ~(logs < (weights * logs).sum(axis=2, keepdims=True) + np.log(times))
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        is_rough = stands_out(by_u, 2, STEEPEST) | stands_out(by_u - by_u[:, :1], USUAL_CHANGE, SHARPEST)
+    is_rough = stands_out(by_u, 2, STEEPEST) | stands_out(by_u - by_u[:, :1], USUAL_CHANGE, SHARPEST)
     return np.repeat(is_rough.any(axis=1), batch.rows_per_unit, axis=0)
 
 

@@ -22,8 +22,9 @@ from .objective import Meter
 from .outliers import outliers
 from .report import report
 from .result import Fit
+from .scouts import better_start, is_astray
 from .search import Search
-from .stages import Stages
+from .stages import Stage, Stages
 from .starts import MAX_STARTS, as_start, best_of, scattered
 
 MAX_FREE = 60
@@ -130,18 +131,23 @@ def maximise(
     progress_of, stopped = dict(kept.saved), list[BaseException]()
 
     def fit_from(k: int) -> Fit | None:
-        def on_step(value: float, length: float) -> None:
-            monitor.on_step(stages.stage, value, length)
+        def on_step(stage: Stage, value: float, length: float) -> None:
+            monitor.on_step(stage, value, length)
             progress_of.update(arrays_of(stages, k))
             advanced()
 
         if stopped:
             return None
-        search, meter = Search.at(population, free, thetas[k]), Meter(10 * lik.cost_limit, monitor.on_work)
-        stages = Stages(lik, search, kept.seed, meter, on_step, as_given)
+        meter = Meter(10 * lik.cost_limit, monitor.on_work)
+        stages = Stages(lik, Search.at(population, free, thetas[k]), kept.seed, meter, on_step, as_given)
         restore(stages, k, kept.saved)
         try:
-            stages.run()
+            goes_on, may_scout = True, len(thetas) == 1
+            while goes_on:
+                goes_on = stages.advance()
+                if may_scout and is_astray(stages.search, has_ended=not goes_on):
+                    may_scout, better = False, better_start(stages)
+                    stages, goes_on = (better, True) if better else (stages, goes_on)
             loglik = _final_loglik(stages)
         except (OutOfTime, KeyboardInterrupt) as stop:
             stopped.append(stop)
@@ -149,8 +155,8 @@ def maximise(
         progress_of.update(arrays_of(stages, k))
         advanced()
         options = {"start": population.named(thetas[k]), "as_given": as_given}
-        strays = [] if stopped else outliers(lik, search.estimates, loglik)
-        return report(lik, search, loglik, meter.spent + loglik.cost, kept.seed, options, strays)
+        strays = [] if stopped else outliers(lik, stages.search.estimates, loglik)
+        return report(lik, stages.search, loglik, meter.spent + loglik.cost, kept.seed, options, strays)
 
     with monitor.showing(), kept.keeping(lambda: progress_of) as advanced:
         found = cast(Fit, fit_from(0)) if len(thetas) == 1 else best_of(len(thetas), fit_from)

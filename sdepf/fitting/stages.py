@@ -40,7 +40,7 @@ class Stages:
     search: Search
     seed: int
     meter: Meter
-    on_step: Callable[[float, float], None]
+    on_step: Callable[[Stage, float, float], None]
     as_given: bool
     stage: Stage = Stage.PILOT
     curvature: Curvature = field(default_factory=Curvature)
@@ -49,22 +49,20 @@ class Stages:
 
     def __post_init__(self) -> None:
         self.fallback = Fallback(
-            self.search, self.lik.model, len(self.lik.estimator.ids), self._planned, self.on_step, self.seed
+            self.search, self.lik.model, len(self.lik.estimator.ids), self._planned, self._stepped, self.seed
         )
 
-    def run(self) -> None:
-        if self.stage is Stage.PILOT:
-            self._by_pilot()
-            if self.search.unbounded and why_fitted_exactly(self.lik.study):  # the data bear the pilot out
-                if not self.lik.model.is_normal_given_effects:  # no filter could give the likelihood there
-                    self.search.theta, self.search.pinned, self.search.inert = self.search.start, set(), set()
-                return
-            self._choose_start()
-            self.stage = Stage.FAST
-        if self.stage is Stage.FAST and self._fast():
-            return
-        self.stage = Stage.STURDY
-        self._sturdy()
+    def starting_at(self, theta: np.ndarray) -> "Stages":
+        """Another search, whose work counts toward the same limit."""
+        search = Search.at(self.search.population, self.search.free, theta)
+        return Stages(self.lik, search, self.seed, self.meter, self.on_step, self.as_given)
+
+    def advance(self) -> bool:
+        """Run the present stage. Returns whether another follows."""
+        is_last = (self._approach, self._fast, self._sturdy)[self.stage]()
+        if not is_last:
+            self.stage = Stage(self.stage + 1)
+        return not is_last
 
     def stop(self, reason: str) -> Marginal:
         """Leave the search at the best point so far, and give a quick value there."""
@@ -83,6 +81,9 @@ class Stages:
         natural = self.search.partial.to_theta(theta)
         plan = replace(self._plan, theta=natural, step_bias=None) if self._plan else self.lik.plan(natural, Goal.GLANCE)
         return self.lik.evaluate(plan, self.seed)
+
+    def _stepped(self, value: float, length: float) -> None:
+        self.on_step(self.stage, value, length)
 
     def _objective(self, settings: Settings, purpose: str, trusts_pilot: bool = True) -> Objective:
         to_theta = self.search.partial.to_theta
@@ -116,6 +117,18 @@ class Stages:
     def _planned(self, theta: np.ndarray, purpose: str) -> Objective:
         return self._target(self._plan_at(theta), purpose)
 
+    def _approach(self) -> bool:
+        """Like each stage, it returns whether it has the last word."""
+        search = self.search
+        self._by_pilot()
+        if search.unbounded and why_fitted_exactly(self.lik.study):  # the data bear the pilot out
+            if not self.lik.model.is_normal_given_effects:  # no filter could give the likelihood there
+                search.theta, search.pinned, search.inert = search.start, set(), set()
+            return True
+        self._choose_start()
+        search.problem = None
+        return False
+
     def _by_pilot(self) -> None:
         """Settings that suit the start may not suit the maximum, so the search is repeated until they agree."""
         lik, search, rough = self.lik, self.search, None
@@ -133,7 +146,7 @@ class Stages:
             if pilot.value(search.theta)[0] > -math.inf:
                 if not attempt:
                     recentre(search, pilot, lik.subjects)
-                Newton(search, self.curvature, pilot, self.on_step, needs_survey=not is_exact).run()
+                Newton(search, self.curvature, pilot, self._stepped, needs_survey=not is_exact).run()
                 if not lik.model.is_normal_given_effects:
                     scales = [j for j in lik.model.measurement_scales() if j in search.pinned and not search.theta[j]]
                     back_from_edge(search, pilot, scales)
@@ -166,14 +179,13 @@ class Stages:
             find_inert(search, target, search.active)
 
     def _fast(self) -> bool:
-        """Returns whether it has the last word."""
         search, plan = self.search, self._plan_at(self.search.theta)
         for attempt in range(MOST_TRIES):
             for stage in range(MOST_PLANS):
                 if not plan.trusts_guide:  # near a barrier, the least change sends a replayed path to the other side
                     return False
                 before, target = search.theta, self._target(plan, f"fit {attempt} {stage}")
-                Newton(search, self.curvature, target, self.on_step).run()
+                Newton(search, self.curvature, target, self._stepped).run()
                 if search.problem or search.distance_from(before) < FAR:
                     break
                 wanted = self._plan_at(search.theta)
@@ -207,18 +219,20 @@ class Stages:
         is_surely_flat = (has_ridge or has_inert) and not target.has_particles(search.start)
         return is_surely_flat or bool(search.unbounded) or self.meter.is_spent
 
-    def _sturdy(self) -> None:
+    def _sturdy(self) -> bool:
         search = self.search
         for attempt in range(MOST_TRIES):
             self.fallback.run(care=1.3**attempt)
             if search.problem:
-                return
+                break
             assert self._plan
             check = self._target(self._plan, f"last check {attempt}")
             check.unit_variances = self.fallback.design.unit_variances
             if not (doubt := confirm(search, check, closely=True)):
-                return look_for_ridges(search, check)
+                look_for_ridges(search, check)
+                break
             if doubt.higher is not None:
                 come_in(search, doubt.higher)
             search.problem, search.precision = doubt.reason, None
             self.fallback.design.forget()  # its stars have misled
+        return True

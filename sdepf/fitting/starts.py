@@ -46,11 +46,15 @@ def as_start(model: Model, start: Values, fixed: Fixed) -> Values:
 
 
 def scattered(coordinates: Coordinates, theta: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-    """Positive parameters up to 3 times off, and real ones by up to their own size or 1. Correlations stay."""
+    """Positive parameters up to 3 times off, and real ones by up to their own size or 1. Correlations stay.
+
+    They form a Latin hypercube, so that even a few try each parameter both higher and lower.
+    """
     population, free = coordinates.population, list(coordinates.free)
     moves = np.array([population.names[j] not in population.correlations for j in free], bool)
     reach = np.where(coordinates.bounded, SPREAD, np.where(theta[free] == 0, 1, abs(theta[free]))) * moves
-    shifts = (2 * uniforms(spawn(named_keys(seed, "starts", range(count)), len(free))) - 1) * reach
+    ranks = uniforms(spawn(named_keys(seed, "starts", range(count)), len(free))).argsort(axis=0)
+    shifts = ((2 * ranks + 1) / count - 1) * reach
     return [each if population.admits(each) else theta for each in coordinates.moved(theta, shifts)]
 
 

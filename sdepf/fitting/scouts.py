@@ -1,0 +1,40 @@
+"""A search that fails has often strayed into a basin without a top. Pilots from other starts look for a better one."""
+
+import contextlib
+import math
+
+from ..errors import ModelError, ToleranceError, TooLarge
+from .coordinates import Coordinates
+from .search import Search
+from .stages import Stages
+from .starts import scattered
+
+SCOUTS = 4
+CLEARLY_HIGHER = 1.0  # in log-likelihood, beyond noise
+LITTLE_WORK = 1e7  # in particle-steps
+
+
+def is_astray(search: Search, has_ended: bool) -> bool:
+    """Perhaps. A boundary that switches a parameter off may be a maximum only for the value that this was left at."""
+    return not search.unbounded and bool(search.problem or (has_ended and search.inert))
+
+
+def better_start(failed: Stages) -> Stages | None:
+    """A search that its pilot has brought clearly higher than the `failed` one is, by the likelihood itself.
+
+    Scouts are sent only until they have done as much work as that search, unless that was little.
+    """
+    search, meter = failed.search, failed.meter
+    most_work = min(max(2 * meter.spent, LITTLE_WORK), meter.limit)
+    coordinates, own = Coordinates(search.population, search.free), search.partial.to_theta(search.start)
+    best, height = None, failed.quick_value(search.theta)
+    for start in scattered(coordinates, own, SCOUTS, failed.seed):
+        if meter.spent > most_work:
+            break
+        scout = failed.starting_at(start)
+        with contextlib.suppress(ModelError, ToleranceError, TooLarge):
+            if scout.advance():
+                found = scout.quick_value(scout.search.theta)
+                if found.value > height.value + CLEARLY_HIGHER + 3 * math.hypot(found.se, height.se):
+                    best, height = scout, found
+    return best
