@@ -116,7 +116,7 @@ def test_a_shoulder_does_not_pass_for_the_top(seed):
     assert fit.converged and distances.max() < 0.5 and gap < 0.1
 
 
-def test_a_search_that_has_switched_a_term_off_goes_on_from_a_better_start():
+def test_a_boundary_is_tried_at_other_values_of_what_it_switches_off():
     def peak(t, height, centre):
         return height * np.exp(-((t - centre) ** 2) / 8)
 
@@ -126,9 +126,8 @@ def test_a_search_that_has_switched_a_term_off_goes_on_from_a_better_start():
         observe=lambda x, p, t: sde.Normal(peak(t, p.height, p.centre), p.a),
         parameters=models._positive(height=1, centre=22, a=1),  # from here, the best peak is none
     )
-    lik = sde.Likelihood(model, panel(y))
-    assert sde.fit(lik, [{}, {}], seed=1).boundary == ["height"]
-    fit, (top, _) = sde.fit(lik, seed=1), optimize.curve_fit(peak, np.tile(times, 4), y.ravel(), [3, 9])
+    fit = sde.fit(sde.Likelihood(model, panel(y)), seed=1)
+    top, _ = optimize.curve_fit(peak, np.tile(times, 4), y.ravel(), [3, 9])
     assert fit.converged
     np.testing.assert_allclose(fit.estimates[["height", "centre"]], top, rtol=1e-4)
 

@@ -22,6 +22,7 @@ from .spreads import other_spreads
 
 RUNGS = 2.0 ** np.array([-24, -20, -17, -14, -11, -8, -6, -5, -4, -3, -2, -1, 0, 1, 2, 4, 6, 8, 11, 14])
 FEW_RUNGS = 2.0 ** np.array([-4, -2.5, -1.5, -0.5, 0.5])  # where each costs a filter of its own
+ELSEWHERE = np.array([-16, -8, 0, 8, 16])  # from the start, in first guesses of a standard error
 STRIDES = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])  # on a log or logit scale
 # Gains in log-likelihood too small to leave the edge for. The second is that of a move by 0.2 SE.
 NEGLIGIBLE_IF_EXACT, NEGLIGIBLE = 1e-4, 0.02
@@ -93,6 +94,17 @@ def ways_in(search: Search, j: int, rungs: np.ndarray) -> np.ndarray:
     """From the edge at which the j-th is pinned."""
     alone = ladder(search, j, rungs)
     return np.vstack([alone, with_partners(search, alone[::2], j)])
+
+
+def ways_in_elsewhere(search: Search, j: int) -> np.ndarray:
+    """Likewise, at other values of each parameter that an edge has switched off, such as the rate of a noise.
+
+    That was left wherever it happened to be, and the edge may be a maximum only there.
+    """
+    off = Coordinates(search.population, tuple(sorted(search.inert - set(search.population.omegas))))
+    shifts = np.kron(ELSEWHERE[:, None], np.diag(off.first_guess(search.start)))
+    alone = np.where(np.isin(np.arange(len(search.theta)), off.free), search.start, ladder(search, j, FEW_RUNGS[::2]))
+    return np.array([off.moved(theta, shifts) for theta in alone]).reshape(-1, len(search.theta))
 
 
 def changes_nothing(gains: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import listed
 from ..estimator import Noise
-from .boundary import FEW_RUNGS, RUNGS, gains_from, ways_in
+from .boundary import FEW_RUNGS, RUNGS, gains_from, ways_in, ways_in_elsewhere
 from .causes import rises_for_ever
 from .objective import Objective
 from .search import Search
@@ -143,7 +143,7 @@ def confirm(search: Search, objective: Objective, closely: bool = False) -> Doub
 def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
     rungs = FEW_RUNGS if objective.has_particles(search.start) else RUNGS
     for j in sorted(search.pinned - search.idle):
-        if len(others := ways_in(search, j, rungs)):
+        if len(others := np.vstack([ways_in(search, j, rungs), ways_in_elsewhere(search, j)])):
             found = gains_from(objective, search.theta, others, Noise.COMMON, sign=8, most=4)
             if (sure := found.value - 3 * found.error).max() > HIGHER / 3:
                 return Doubt(f"the likelihood rises as {search.names([j])[0]} leaves its edge", others[sure.argmax()])

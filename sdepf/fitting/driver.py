@@ -22,7 +22,7 @@ from .objective import Meter
 from .outliers import outliers
 from .report import report
 from .result import Fit
-from .scouts import better_start, is_astray
+from .scouts import better_start
 from .search import Search
 from .stages import Stage, Stages
 from .starts import MAX_STARTS, as_start, best_of, scattered
@@ -145,7 +145,7 @@ def maximise(
             goes_on, may_scout = True, len(thetas) == 1
             while goes_on:
                 goes_on = stages.advance()
-                if may_scout and is_astray(stages.search, has_ended=not goes_on):
+                if may_scout and stages.search.problem and not stages.search.unbounded:
                     may_scout, better = False, better_start(stages)
                     stages, goes_on = (better, True) if better else (stages, goes_on)
             loglik = _final_loglik(stages)

@@ -5,18 +5,12 @@ import math
 
 from ..errors import ModelError, ToleranceError, TooLarge
 from .coordinates import Coordinates
-from .search import Search
 from .stages import Stages
 from .starts import scattered
 
 SCOUTS = 4
 CLEARLY_HIGHER = 1.0  # in log-likelihood, beyond noise
 LITTLE_WORK = 1e7  # in particle-steps
-
-
-def is_astray(search: Search, has_ended: bool) -> bool:
-    """Perhaps. A boundary that switches a parameter off may be a maximum only for the value that this was left at."""
-    return not search.unbounded and bool(search.problem or (has_ended and search.inert))
 
 
 def better_start(failed: Stages) -> Stages | None:
