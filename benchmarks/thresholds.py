@@ -31,7 +31,7 @@ THRESHOLDS = {
         "NEARLY": (0.4, 1),
         "MOSTLY": (0.3, 0.9),
     },
-    "tuning.tuner": dict.fromkeys(["MOST_TRIAL_NODES", "CHEAP_TRIAL", "LONGEST_LEAP"], ()),
+    "tuning.trials": dict.fromkeys(["MOST_TRIAL_NODES", "CHEAP_TRIAL", "LONGEST_LEAP"], ()),
     "estimator.step_bias": {"FURTHER_TERMS": ()},
     "outer.adaptation": {"SETTLED": (), "WORTHWHILE": (1.02, 1.5), "FEWEST_NODES": (), "PER_MOMENT": ()},
     "inner.coverage": {"RESAMPLED_AWAY": ()},
