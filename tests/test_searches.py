@@ -140,6 +140,15 @@ def test_a_search_that_runs_off_goes_on_from_a_better_start():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("seed", "name"), [(18014, "s1"), (18033, "omega_c1")])
+def test_an_edge_is_left_for_a_gain_that_is_slight_until_the_others_follow(seed, name):
+    case = Case(seed)
+    distances, _, gap = errors_of(case, fit := fit_of(case, seed))
+    assert fit.converged and name not in fit.boundary
+    assert distances.max() < 0.25 and gap < 0.05
+
+
+@pytest.mark.long
 def test_a_measurement_sd_leaves_the_edge_though_only_the_pilot_prefers_it():
     case = Case(11009)  # the noise has to give way to it, so it gains only near where it is pinned
     distances, _, gap = errors_of(case, fit := fit_of(case, 11009))
@@ -383,7 +392,7 @@ def test_the_sturdy_search_never_ends_on_an_edge_that_has_no_likelihood(stopped_
         observe=lambda x, p, t: sde.Normal(p.q + 1e-3 * p.q * np.log(p.q), 1), parameters={"q": sde.fraction(0.3)}
     )
     y = np.array([[-0.5, 0.1, -0.8, 0.3]])
-    monkeypatch.setattr(stages.Stages, "advance", lambda self: not self._sturdy())
+    monkeypatch.setattr(stages.Stages, "_approach", stages.Stages._sturdy)
     stop_at(monkeypatch, stopped_at, KeyboardInterrupt)
     fit = sde.fit(sde.Likelihood(model, panel(y)), seed=1)
     assert stats.norm.logpdf(y, 0.3).sum() < fit.loglik.value < stats.norm.logpdf(y).sum() + 1e-3

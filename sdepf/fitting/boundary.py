@@ -190,7 +190,7 @@ class Boundary:
                 return self.release()
             # With the others held, the gain can be far less than it will be once they follow. So any counts, once.
             least = NO_CHANGE if is_first else found.margin
-            if (sure := found.value - np.where(found.value > found.margin, 1, 4) * found.error).max() > least:
+            if (sure := found.value - found.error).max() > least:
                 search.pinned -= search.inert
                 come_in(search, others[sure.argmax()])
                 self.releases[j] += 1

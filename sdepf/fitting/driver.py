@@ -142,12 +142,11 @@ def maximise(
         stages = Stages(lik, Search.at(population, free, thetas[k]), kept.seed, meter, on_step, as_given)
         restore(stages, k, kept.saved)
         try:
-            goes_on, may_scout = True, len(thetas) == 1
-            while goes_on:
-                goes_on = stages.advance()
+            may_scout = len(thetas) == 1
+            while not stages.has_ended:
+                stages.advance()
                 if may_scout and stages.search.problem and not stages.search.unbounded:
-                    may_scout, better = False, better_start(stages)
-                    stages, goes_on = (better, True) if better else (stages, goes_on)
+                    stages, may_scout = better_start(stages) or stages, False
             loglik = _final_loglik(stages)
         except (OutOfTime, KeyboardInterrupt) as stop:
             stopped.append(stop)

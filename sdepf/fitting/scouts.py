@@ -27,8 +27,10 @@ def better_start(failed: Stages) -> Stages | None:
             break
         scout = failed.starting_at(start)
         with contextlib.suppress(ModelError, ToleranceError, TooLarge):
-            if scout.advance():
-                found = scout.quick_value(scout.search.theta)
-                if found.value > height.value + CLEARLY_HIGHER + 3 * math.hypot(found.se, height.se):
-                    best, height = scout, found
+            scout.advance()
+            if scout.has_ended:  # with no maximum
+                continue
+            found = scout.quick_value(scout.search.theta)
+            if found.value > height.value + CLEARLY_HIGHER + 3 * math.hypot(found.se, height.se):
+                best, height = scout, found
     return best

@@ -43,6 +43,7 @@ class Stages:
     on_step: Callable[[Stage, float, float], None]
     as_given: bool
     stage: Stage = Stage.PILOT
+    has_ended: bool = False
     curvature: Curvature = field(default_factory=Curvature)
     fallback: Fallback = field(init=False)
     _plan: Plan | None = None
@@ -57,12 +58,11 @@ class Stages:
         search = Search.at(self.search.population, self.search.free, theta)
         return Stages(self.lik, search, self.seed, self.meter, self.on_step, self.as_given)
 
-    def advance(self) -> bool:
-        """Run the present stage. Returns whether another follows."""
-        is_last = (self._approach, self._fast, self._sturdy)[self.stage]()
-        if not is_last:
+    def advance(self) -> None:
+        """Run the present stage."""
+        self.has_ended = (self._approach, self._fast, self._sturdy)[self.stage]()
+        if not self.has_ended:
             self.stage = Stage(self.stage + 1)
-        return not is_last
 
     def stop(self, reason: str) -> Marginal:
         """Leave the search at the best point so far, and give a quick value there."""
