@@ -190,7 +190,9 @@ class Boundary:
                 return self.release()
             # With the others held, the gain can be far less than it will be once they follow. So any counts, once.
             least = NO_CHANGE if is_first else found.margin
-            if (sure := found.value - found.error).max() > least:
+            # A pilot gives no verdict, so it stays unless a slight gain is beyond doubt.
+            doubt = np.where(self.objective.is_rough & (found.value <= found.margin), 4, 1)
+            if (sure := found.value - doubt * found.error).max() > least:
                 search.pinned -= search.inert
                 come_in(search, others[sure.argmax()])
                 self.releases[j] += 1
