@@ -15,9 +15,11 @@ from benchmarks.maxima import errors_of, fit_of
 from sdepf.estimator import StepBias, under
 from sdepf.fitting import monitor, stages
 from sdepf.fitting.confirm import confirm
+from sdepf.fitting.coordinates import Coordinates
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
 from sdepf.fitting.stars import Stars, turned
+from sdepf.fitting.starts import scattered
 from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal, tuner
@@ -396,6 +398,14 @@ def test_the_sturdy_search_never_ends_on_an_edge_that_has_no_likelihood(stopped_
     stop_at(monkeypatch, stopped_at, KeyboardInterrupt)
     fit = sde.fit(sde.Likelihood(model, panel(y)), seed=1)
     assert stats.norm.logpdf(y, 0.3).sum() < fit.loglik.value < stats.norm.logpdf(y).sum() + 1e-3
+
+
+@given(st.integers(1, 9), st.integers(0, 1000))
+def test_scattered_starts_all_differ_and_lie_to_both_sides(count, seed):
+    theta = np.array([5.0, 2, 1])
+    starts = np.array(scattered(Coordinates(LEVELS.population, (0, 1, 2)), theta, count, seed))
+    assert all(len(set(column)) == count + 1 for column in np.vstack([theta, starts]).T)
+    assert (abs(np.sign(starts - theta).sum(axis=0)) <= 1).all()
 
 
 def test_a_factor_keeps_an_axis_that_squaring_would_lose():

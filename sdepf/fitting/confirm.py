@@ -32,7 +32,8 @@ LEAST_POOL, MOST_POOL = 16, 512  # in runs of the settings, for such a slope
 
 class Doubt(NamedTuple):
     reason: str
-    higher: np.ndarray | None = None  # a θ that is, or toward which the likelihood rises
+    higher: np.ndarray | None = None  # a θ that is
+    uphill: np.ndarray | None = None  # one toward which the likelihood rises, though it may have fallen again
 
 
 class _Look(NamedTuple):
@@ -176,7 +177,7 @@ def _on_a_shoulder(probe: _Probe, widest: _Look) -> Doubt | None:
     """Where the likelihood falls more to one side, wide looks cannot tell a skewed top from the way up to a top."""
     for k in np.flatnonzero(abs(widest.slopes) > LEVEL).tolist():
         if (theta := probe.uphill(k)) is not None:
-            return Doubt(f"fresh likelihoods still slope along {probe.names([k])}", theta)
+            return Doubt(f"fresh likelihoods still slope along {probe.names([k])}", uphill=theta)
     return None
 
 

@@ -220,8 +220,10 @@ class Stages:
         return is_surely_flat or bool(search.unbounded) or self.meter.is_spent
 
     def _sturdy(self) -> bool:
-        search = self.search
+        search, uphill = self.search, None
         for attempt in range(MOST_TRIES):
+            if uphill is not None:
+                come_in(search, uphill)
             self.fallback.run(care=1.3**attempt)
             if search.problem:
                 break
@@ -233,6 +235,6 @@ class Stages:
                 break
             if doubt.higher is not None:
                 come_in(search, doubt.higher)
-            search.problem, search.precision = doubt.reason, None
+            search.problem, search.precision, uphill = doubt.reason, None, doubt.uphill
             self.fallback.design.forget()  # its stars have misled
         return True

@@ -53,8 +53,9 @@ def scattered(coordinates: Coordinates, theta: np.ndarray, count: int, seed: int
     population, free = coordinates.population, list(coordinates.free)
     moves = np.array([population.names[j] not in population.correlations for j in free], bool)
     reach = np.where(coordinates.bounded, SPREAD, np.where(theta[free] == 0, 1, abs(theta[free]))) * moves
-    ranks = uniforms(spawn(named_keys(seed, "starts", range(count)), len(free))).argsort(axis=0)
-    shifts = ((2 * ranks + 1) / count - 1) * reach
+    levels = count + count % 2  # the middle of an odd number would be θ's own
+    ranks = uniforms(spawn(named_keys(seed, "starts", range(levels)), len(free))).argsort(axis=0)[:count]
+    shifts = ((2 * ranks + 1) / levels - 1) * reach
     return [each if population.admits(each) else theta for each in coordinates.moved(theta, shifts)]
 
 
