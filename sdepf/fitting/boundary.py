@@ -190,8 +190,8 @@ class Boundary:
                 return self.release()
             # With the others held, the gain can be far less than it will be once they follow. So any counts, once.
             least = NO_CHANGE if is_first else found.margin
-            # A pilot gives no verdict, so it stays unless a slight gain is beyond doubt.
-            doubt = np.where(self.objective.is_rough & (found.value <= found.margin), 4, 1)
+            # The slightest must be beyond doubt; and a pilot, which gives no verdict, is slower to move.
+            doubt = np.where(found.value > found.margin * (1 if self.objective.is_rough else SLIGHT), 1, 4)
             if (sure := found.value - doubt * found.error).max() > least:
                 search.pinned -= search.inert
                 come_in(search, others[sure.argmax()])

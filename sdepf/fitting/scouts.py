@@ -21,6 +21,8 @@ def better_start(failed: Stages) -> Stages | None:
     search, meter = failed.search, failed.meter
     most_work = min(max(2 * meter.spent, LITTLE_WORK), meter.limit)
     coordinates, own = Coordinates(search.population, search.free), search.partial.to_theta(search.start)
+    # A search that has yet to end may be under its own top by about as much as it has parameters.
+    margin = CLEARLY_HIGHER + (0 if failed.has_ended else len(search.free))
     best, height = None, failed.quick_value(search.theta)
     for start in scattered(coordinates, own, SCOUTS, failed.seed):
         if meter.spent > most_work:
@@ -31,6 +33,6 @@ def better_start(failed: Stages) -> Stages | None:
             if scout.has_ended:  # with no maximum
                 continue
             found = scout.quick_value(scout.search.theta)
-            if found.value > height.value + CLEARLY_HIGHER + 3 * math.hypot(found.se, height.se):
-                best, height = scout, found
+            if found.value > height.value + margin + 3 * math.hypot(found.se, height.se):
+                best, height, margin = scout, found, CLEARLY_HIGHER
     return best
