@@ -1,6 +1,10 @@
 """Do default fits of random nonlinear models reach the exact maximum, from starts that are off by a factor of 2?
 
-python -m benchmarks.maxima [--first 0] [--models 50] [--size 1] [--processes 1] [--time-limit S] [--rows FILE.csv]
+python -m benchmarks.maxima [--first 0] [--models 50] [--ridges] [--size 1] [--processes 1] [--time-limit S] [--rows FILE]
+
+Many of these tiny data sets have no maximum to speak of. They are sorted before any fit, by Newton's method on the
+forward equation from the true values: it must end at a maximum, with each rate above its own standard error. The first
+data sets that pass are fitted, or with `--ridges` the first that do not.
 
 The exact maximum is the one that Newton's method on the forward equation reaches from the fit. The SDs, which can be 0,
 are compared as variances. Initial states and the mixing of two states are known, so there are 5 or 10 parameters.
@@ -25,6 +29,16 @@ def fit_of(case, seed, **options):
     factors = np.random.default_rng(seed).choice([0.5, 2], len(free))
     start = case.theta | {name: case.theta[name] * factor for name, factor in zip(free, factors, strict=True)}
     return sde.fit(sde.Likelihood(case.model, case.data, threads=1), start, set(start) - set(free), seed, **options)
+
+
+def is_determined(exact):
+    return exact.found and exact.se[0] < exact.at[0]
+
+
+def has_maximum(seed, size):
+    case = Case(seed, size)
+    truths = ([problem.theta[name] for name in NAMES] for problem, *_ in case.problems)
+    return all(is_determined(maximum_near(*each, truth)) for each, truth in zip(case.problems, truths, strict=True))
 
 
 def maxima_near(case, fit):
@@ -59,7 +73,7 @@ def measure(seed, size, time_limit):
         distances, ratios, row["gap"] = errors_of(case, fit)
         row |= {"off": distances.max(), "low": np.fmin.reduce(ratios), "high": np.fmax.reduce(ratios)}
     else:
-        row["level"] = any(not exact.found or exact.se[0] > exact.at[0] for *_, exact in maxima_near(case, fit))
+        row["level"] = not all(is_determined(exact) for *_, exact in maxima_near(case, fit))
     print(*(f"{v:.2f}" if isinstance(v, float) else str(v)[:110] for v in row.values()), sep=" | ", flush=True)
     return row
 
@@ -83,13 +97,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--models", type=int, default=50)
+    parser.add_argument("--ridges", action="store_true")
     parser.add_argument("--size", type=int, default=1)
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--time-limit", type=float)
     parser.add_argument("--rows")
     options = parser.parse_args()
-    seeds = sorted(range(options.first, options.first + options.models), key=lambda seed: seed % (2 * len(KINDS)))
     with ProcessPoolExecutor(options.processes) as pool:
+        seeds, first = [], options.first
+        while len(seeds) < options.models:
+            drawn = range(first, first := first + options.models - len(seeds))
+            verdicts = pool.map(functools.partial(has_maximum, size=options.size), drawn)
+            seeds += [seed for seed, verdict in zip(drawn, verdicts, strict=True) if verdict != options.ridges]
+        print(f"These {len(seeds)} are out of {first - options.first} drawn.", flush=True)
+        seeds.sort(key=lambda seed: seed % (2 * len(KINDS)))  # so that a process compiles few models
         rows = pd.DataFrame(
             pool.map(functools.partial(measure, size=options.size, time_limit=options.time_limit), seeds)
         )

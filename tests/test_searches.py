@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
@@ -100,6 +101,17 @@ def test_fits_where_paths_cannot_be_replayed(seed):
     assert fit.converged and (fit.mc_se / fit.se).max() <= 0.25
     assert distances.max() < 0.3
     assert np.nanmin(ratios) > 0.7 and np.nanmax(ratios) < 1.4
+
+
+@pytest.mark.long
+def test_the_threads_of_linear_algebra_change_no_bit_of_a_fit():
+    fits = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            before = threadpool_info()
+            fits.append(fit_of(Case(20), 20))
+            assert threadpool_info() == before
+    pd.testing.assert_frame_equal(*(each.table for each in fits), check_exact=True)
 
 
 @pytest.mark.long

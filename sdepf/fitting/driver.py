@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..errors import ModelError, ToleranceError, listed, whole_number
+from ..jobs.blas import one_blas_thread
 from ..jobs.checkpoint import Checkpoint, File
 from ..likelihood import Likelihood, Marginal
 from ..model import Model
@@ -93,6 +94,7 @@ def fit(
         return stop.fit
 
 
+@one_blas_thread()
 def maximise(
     lik: Likelihood,
     start: Start,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..progress import progress_bar
+from .blas import one_blas_thread
 from .checkpoint import Arrays, Checkpoint
 from .workers import Workers
 
@@ -33,6 +34,7 @@ def run_batch(
         return {"results": np.array(json.dumps(sorted(results.items()), default=np.generic.item).encode())}
 
     with (
+        one_blas_thread(),
         progress_bar(progress, desc=title, total=count, initial=len(results)) as bar,
         checkpoint.keeping(so_far) as advanced,
         contextlib.closing(workers.as_completed(function, left)) as arrivals,

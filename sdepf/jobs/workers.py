@@ -12,6 +12,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
+from .blas import one_blas_thread
+
 try:  # Dask brings it. It also carries a class defined in a notebook, such as a prior of one's own.
     from cloudpickle import dumps  # type: ignore
 except ImportError:
@@ -36,6 +38,7 @@ def check_executor(executor: Any) -> Executor | None:
     )
 
 
+@one_blas_thread()
 def _work(task: bytes, digest: str, parcel: bytes | None, _ticket: str) -> Any:
     """The ticket keeps Dask from taking a task for an earlier one with equal arguments."""
     with _lock:

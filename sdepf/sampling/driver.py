@@ -8,6 +8,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from ..errors import ModelError, TooLarge, listed, whole_number
+from ..jobs.blas import one_blas_thread
 from ..jobs.checkpoint import Checkpoint, File
 from ..jobs.workers import check_executor
 from ..likelihood import Likelihood
@@ -92,7 +93,8 @@ def sample(
         chains, warmup, draws, functools.partial(posterior_modes, lik, prior, chains, as_given), tuned_for
     )
     threads = lik.threads
-    with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(min(threads, chains)) as pool:
+    runner = contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(min(threads, chains))
+    with one_blas_thread(), runner as pool:
         kernel, made = schedule.run(pool, 1 if executor else max(threads // chains, 1), kept, progress)
     result, problems = report(lik, kernel, made, kept.seed, paths)
     for text in problems:
