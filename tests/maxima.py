@@ -16,7 +16,8 @@ from .nonlinear import _flushed, _second_and_first_differences
 
 NAMES, POWERS = ("k", "c", "s", "a", "omega_c"), np.array([1, 1, 2, 2, 2])
 LEAST = np.array([0, -np.inf, 0, 0.016**2, 0])  # a narrower density would slip through the fine grid
-POINTS, MOST_POINTS, MOST_EFFECTS, FINER = 65, 400, 300, 16
+POINTS, FINER = 65, 16
+MOST_WORK = 1e9  # the cube of the points, times the effects: some seconds for each of Newton's steps
 SETTLED = 0.002  # the change in the log-likelihood from a finer grid
 
 
@@ -88,7 +89,7 @@ def refined(grid, problem, y, w):
     paths = own.simulate(200, np.random.default_rng(0), substeps=20 * math.ceil(max(w[0], 1)))
     reach = 1.2 * np.quantile(abs(paths), 0.995) + 3 * np.sqrt(w[2] * problem.unit / max(w[0], 1))
     grid = grid._replace(reach=max(grid.reach, reach))
-    while grid.points <= MOST_POINTS and grid.effects <= MOST_EFFECTS:
+    while grid.points**3 * grid.effects <= MOST_WORK:
         value = likelihood_of(problem, y, grid)(w)
         finer = grid._replace(points=grid.points * 4 // 3), grid._replace(effects=grid.effects * 3 // 2)
         changes = [abs(likelihood_of(problem, y, each)(w) - value) for each in finer]

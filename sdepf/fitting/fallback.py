@@ -19,7 +19,7 @@ from .causes import is_flat_along, vanishing
 from .chart import NEARLY_LINEAR, WIDEST_LOG, Chart, power_slopes
 from .coordinates import SHORT_OF_ZERO, Coordinates
 from .design import Design
-from .measure import FAR
+from .measure import FAR, NEAR
 from .objective import Objective
 from .search import Precision, Search
 from .stars import Stars, evaluated, rays
@@ -69,7 +69,9 @@ class Fallback:
         last = self._best
         for _ in range(MOST_ROUNDS):
             chart, centre, metric = self._frame(search.widest_log)
-            if not (abs(chart.u(planned_at) - centre) < FAR * np.linalg.norm(metric, axis=1)).all():
+            # The last rounds' steps decide the estimates, and a weak rate can double within a standard error.
+            within = NEAR if arrival.more else FAR
+            if not (abs(chart.u(planned_at) - centre) < within * np.linalg.norm(metric, axis=1)).all():
                 planned_at = self._choose_settings()
             if self._objective.meter.is_spent:
                 search.problem = self._objective.meter.problem
