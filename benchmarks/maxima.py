@@ -1,6 +1,7 @@
 """Do default fits of random nonlinear models reach the exact maximum, from starts that are off by a factor of 2?
 
-python -m benchmarks.maxima [--first 0] [--models 50] [--ridges] [--size 1] [--processes 1] [--time-limit S] [--rows FILE]
+python -m benchmarks.maxima [--first 0] [--models 50] [--ridges] [--size 1] [--processes 1] [--time-limit S]
+                            [--rows FILE.csv]
 
 Many of these tiny data sets have no maximum to speak of. They are sorted before any fit, by Newton's method on the
 forward equation from the true values: it must end at a maximum, with each rate above its own standard error. The first

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import listed
 from ..estimator import Noise
+from ..model import roles
 from .coordinates import Coordinates
 from .objective import Objective
 from .quadratic import Quadratic
@@ -161,7 +162,7 @@ class Boundary:
         for theta, j in zip(edges, positions, strict=True):
             theta[j] = coordinates.scales[coordinates.free.index(j)].nearest_edge(theta[j])
         found = gains_from(self.objective, search.theta, edges, Noise.REPLAYED, sign=-1)
-        if (no_density := (found.value == -np.inf) & np.isin(positions, model.measurement_scales())).any():
+        if (no_density := (found.value == -np.inf) & np.isin(positions, roles.measurement_scales(model))).any():
             edges[no_density] += NEARER * (search.theta - edges[no_density])
             found = gains_from(self.objective, search.theta, edges, Noise.REPLAYED, sign=-1)
         best = int((found.value - found.error).argmax())
@@ -207,7 +208,7 @@ class Boundary:
     def _close_in(self) -> bool:
         """A measurement SD that is pinned short of 0 goes nearer, for as long as that gains."""
         search, model = self.search, self.objective.estimator.study.model
-        for j in sorted(search.pinned.intersection(model.measurement_scales(), np.flatnonzero(search.theta))):
+        for j in sorted(search.pinned.intersection(roles.measurement_scales(model), np.flatnonzero(search.theta))):
             others = with_values(search.theta, j, search.theta[j] * CLOSER)
             found = gains_from(self.objective, search.theta, others, Noise.REPLAYED, sign=2)
             if (sure := found.value - found.error).max() > 2 * NEGLIGIBLE:

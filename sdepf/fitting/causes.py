@@ -8,7 +8,7 @@ import pandas as pd
 from sdepf_kernels.layout import OBSERVE, TARGET, TIME, VALUE
 
 from ..errors import count_of, listed
-from ..model import Model
+from ..model import roles
 from ..study import Study
 from .search import Search
 
@@ -36,18 +36,13 @@ def is_flat_along(search: Search, flat: np.ndarray) -> str:
     )
 
 
-def scales_of(model: Model) -> set[int]:
-    """The positions of the SDs: of measurements, noises and effects."""
-    return {*model.measurement_scales(), *map(model.population.names.index, model.noise_scales())}
-
-
 def vanishing(search: Search, study: Study, is_pulled: np.ndarray) -> bool:
     """Whether the likelihood is growing without bound as an SD goes to 0. If so, the search is told why.
 
     `is_pulled` says which active parameters still gain much from each halving.
     """
     size = np.abs(study.records[study.kind == OBSERVE, VALUE]).mean() or 1
-    pulled = scales_of(study.model).intersection(np.compress(is_pulled, search.active).tolist())
+    pulled = roles.all_scales(study.model).intersection(np.compress(is_pulled, search.active).tolist())
     if unbounded := {j for j in pulled if 0 < search.theta[j] < VANISHED * min(search.start[j], size)}:
         cause = why_fitted_exactly(study) or "The model can pass exactly through the observations. Fix that SD"
         search.unbounded = unbounded

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..model import Model
+from ..model import Model, roles
 
 WIDEST_LOG, NEARLY_LINEAR = 0.5, 0.05  # standard errors of a logarithm
 SHORT_OF_EDGE = 0.08  # in standard errors: a filter cannot weigh a measurement whose SD is 0
@@ -17,8 +17,7 @@ SHORT_OF_EDGE = 0.08  # in standard errors: a filter cannot weigh a measurement 
 def powers_of(model: Model) -> np.ndarray:
     """By position in θ: 2 if the likelihood is even in it, else 1."""
     population = model.population
-    even = {population.names.index(name) for name in model.noise_scales()} | set(model.measurement_scales())
-    even -= {population.omegas[k] for pair in population.correlations.values() for k in pair}
+    even = roles.all_scales(model) - {population.omegas[k] for pair in population.correlations.values() for k in pair}
     lows = [population.parameters[name].scale for name in population.names]
     return np.array([2 if j in even and (each.low, each.high) == (0, np.inf) else 1 for j, each in enumerate(lows)])
 
@@ -46,7 +45,7 @@ class Chart:
         edges = np.array([(each.low, each.high) for each in scales], float).reshape(-1, 2).T
         room = abs(theta[positions] ** powers - edges).min(axis=0)
         outward = np.array([[-1], [1]]) * np.maximum(se / widest - room, 0)
-        short = np.minimum(SHORT_OF_EDGE * se, room) * np.isin(positions, model.measurement_scales())
+        short = np.minimum(SHORT_OF_EDGE * se, room) * np.isin(positions, roles.measurement_scales(model))
         return cls(theta, positions, powers, edges + outward, edges + [[1], [0]] * short)
 
     def _link(self, w: np.ndarray) -> np.ndarray:

@@ -12,11 +12,11 @@ from ..errors import ModelError, ToleranceError, listed, whole_number
 from ..jobs.blas import one_blas_thread
 from ..jobs.checkpoint import Checkpoint, File
 from ..likelihood import Likelihood, Marginal
-from ..model import Model
+from ..model import Model, roles
 from ..model.space import Fixed, Values
 from ..streams import named_keys
 from ..tuning import AIM, Goal
-from .causes import VANISHED, scales_of
+from .causes import VANISHED
 from .coordinates import Coordinates
 from .monitor import Monitor, OutOfTime, arrays_of, restore
 from .objective import Meter
@@ -168,7 +168,7 @@ def maximise(
 
 def _final_loglik(stages: Stages) -> Marginal:
     lik, search, seed, theta = stages.lik, stages.search, stages.seed, stages.search.estimates
-    if any(theta[j] < VANISHED * search.start[j] for j in search.unbounded & scales_of(lik.model)):
+    if any(theta[j] < VANISHED * search.start[j] for j in search.unbounded & roles.all_scales(lik.model)):
         return stages.quick_value(search.theta)  # it is on its way to infinity, and mostly rounding
     try:
         plan = lik.plan(theta)
@@ -188,9 +188,8 @@ def _final_loglik(stages: Stages) -> Marginal:
 def free_positions(model: Model, theta: np.ndarray, fixed: Collection[str]) -> tuple[int, ...]:
     population = model.population
     free = [name for name, parameter in population.parameters.items() if parameter.estimated and name not in fixed]
-    unused = model.unused_parameters()
-    unused += [f"omega_{term.label}" for term in population.terms if term.parameter in unused]
-    if unused := [name for name in free if name in unused]:
+    idle = {population.names[j] for j in roles.unused(model)}
+    if unused := [name for name in free if name in idle]:
         raise ModelError(f"No function of the model uses {listed(unused)}. Remove them, or list them in `fixed`.")
     for name in free:
         value, scale = theta[population.names.index(name)], population.parameters[name].scale

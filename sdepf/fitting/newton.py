@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..errors import listed
+from ..model import roles
 from . import measure
 from .boundary import Boundary
 from .causes import is_flat_along, vanishing
@@ -42,7 +43,7 @@ class Newton:
         self._spacing = self._finest if self._noisy or curvature.positions else 1.0
         self._failures, self._values = 0, list[float]()
         self._last_step: LastStep | None = None
-        self._divisors = objective.estimator.study.model.divisors()
+        self._divisors = roles.divisors(objective.estimator.study.model)
 
     def run(self) -> None:
         search, objective = self._search, self._objective

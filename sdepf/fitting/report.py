@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..errors import listed
 from ..likelihood import Likelihood, Marginal
+from ..model import roles
 from .measure import SE_ERROR_WANTED
 from .result import FIXED, ON_THE_BOUNDARY, Fit, digest_of
 from .search import Search
@@ -91,7 +92,7 @@ def report(
             ["low", "high"],
             float,
         )[shown],
-        noise_scales=lik.model.noise_scales(),
+        noise_scales=[search.population.names[j] for j in roles.noise_scales(lik.model)],
         observations=len(lik.study.observations),
         data_digest=digest_of(lik.data),
         settings={

@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import ModelError, ToleranceError, TooLarge
 from ..estimator import Settings, under
 from ..likelihood import Likelihood, Marginal
+from ..model import roles
 from ..tuning import Goal, Plan, search_rule
 from .boundary import back_from_edge, come_in, find_inert
 from .causes import why_fitted_exactly
@@ -95,8 +96,7 @@ class Stages:
     @property
     def _quiet(self) -> list[int]:
         """The positions of the scales of the states' noise that have been pinned at 0."""
-        population = self.search.population
-        noises = {*map(population.names.index, self.lik.model.noise_scales())} - set(population.omegas)
+        noises = set(roles.noise_scales(self.lik.model)) - set(self.search.population.omegas)
         return sorted(j for j in noises & self.search.pinned if not self.search.theta[j])
 
     def _plan_at(self, theta: np.ndarray) -> Plan:
@@ -148,8 +148,8 @@ class Stages:
                     recentre(search, pilot, lik.subjects)
                 Newton(search, self.curvature, pilot, self._stepped, needs_survey=not is_exact).run()
                 if not lik.model.is_normal_given_effects:
-                    scales = [j for j in lik.model.measurement_scales() if j in search.pinned and not search.theta[j]]
-                    back_from_edge(search, pilot, scales)
+                    scales = roles.measurement_scales(lik.model)
+                    back_from_edge(search, pilot, [j for j in scales if j in search.pinned and not search.theta[j]])
             if has_scores:  # the target has steps that suit it
                 break
         if search.problem:

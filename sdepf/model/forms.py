@@ -15,6 +15,7 @@ from .distributions import Distribution, Exact, Gaussian, LogNormal, Normal
 from .dosing import LatestDose, since_dose, since_dose_of_a_series
 from .expression import TIME, ZERO, Expr, labels, substitute
 from .model import Model
+from .roles import measurement_scales
 from .switches import branches_in_time, jumps_with_states
 from .tracing import flatten
 
@@ -85,7 +86,7 @@ def started_at(given: Model, steady_states: int) -> Model:
 
 def without_error(given: Model, theta: np.ndarray) -> Model:
     """With a stand-in that particles can weigh for each normal output whose SD is 0 at θ."""
-    off = {Expr("parameter", label=j): ZERO for j in given.measurement_scales() if not theta[j]}
+    off = {Expr("parameter", label=j): ZERO for j in measurement_scales(given) if not theta[j]}
     exact = {
         label: _observed_exactly(each)
         for label, each in given.outputs.items()

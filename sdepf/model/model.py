@@ -14,7 +14,7 @@ from .dosing import Route, last_dose, since_dose
 from .expression import ZERO, Expr, call, evaluate, labels, nodes_of, substitute, where
 from .hazards import Event
 from .jumps import Channel, Counted, as_diffusion, rate_requirements
-from .parameters import POSITIVE, REAL
+from .parameters import REAL
 from .population import Population
 from .reading import Reader, names
 from .tracing import Tracer, flatten, mapped
@@ -204,11 +204,12 @@ class Model:
         model.drift, model.diffusion, model.flow, model.jumps = mapped(parts, new)
         return model
 
-    def _expressions(self) -> list[Expr]:
+    @property
+    def formulas(self) -> list[Expr]:
         return flatten([self.drift, self.diffusion, self.initial, self.outputs, self.doses])
 
     def _covariates(self) -> list[Any]:
-        return labels(self._expressions(), "covariate") + [Occasion(column) for column in self.population.occasions]
+        return labels(self.formulas, "covariate") + [Occasion(column) for column in self.population.occasions]
 
     @property
     def dynamics(self) -> list[Expr]:
@@ -294,34 +295,3 @@ class Model:
         }
         scales = flatten(self.diffusion) + [each.sd for each in self.initial if isinstance(each, Gaussian)]
         return any(scale is not ZERO for scale in substitute(scales, off))
-
-    def noise_scales(self) -> list[str]:
-        """The parameters that switch a noise or an effect off by being 0."""
-        noise, population = [each for each in flatten(self.flow[1]) if each is not ZERO], self.population
-        return [population.names[j] for j in [*_cancelling(noise), *population.omegas]]
-
-    def measurement_scales(self) -> list[int]:
-        """The positions of the parameters that only scale the errors of measurement."""
-        outputs = [each for each in self.outputs.values() if not isinstance(each, Censored)]
-        arguments = [(name in ("sd", "scale"), root) for each in outputs for name, root in each.arguments.items()]
-        elsewhere = flatten([self.drift, self.diffusion, self.initial, self.doses])
-        elsewhere = labels(elsewhere + [root for is_scale, root in arguments if not is_scale], "parameter")
-        scales = labels([root for is_scale, root in arguments if is_scale], "parameter")
-        population = self.population
-        return [
-            j for j in scales if j not in elsewhere and population.parameters[population.names[j]].scale == POSITIVE
-        ]
-
-    def divisors(self) -> list[int]:
-        """The positions of the parameters at whose 0 some formula has a pole."""
-        return _cancelling([each.args[1] for each in nodes_of(self._expressions(), "divide")])
-
-    def unused_parameters(self) -> list[str]:
-        used = labels(self._expressions(), "parameter")
-        return [name for j, name in enumerate(self.population.declared) if j not in used]
-
-
-def _cancelling(roots: list[Expr]) -> list[int]:
-    """The positions of the parameters that make one of these formulas 0 by being 0."""
-    at_zero = {j: substitute(roots, {Expr("parameter", label=j): ZERO}) for j in sorted(labels(roots, "parameter"))}
-    return [j for j, left in at_zero.items() if any(each is ZERO for each in left)]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,16 +21,22 @@ MOST_SHIFT = 0.15  # of an estimate by the step, in its standard errors
 LONGEST_LEAP = 32  # the most by which runs are multiplied without another trial
 
 
+class Open(NamedTuple):
+    """What is left to choose."""
+
+    step: bool
+    nodes: bool
+    particles: bool
+
+
 @dataclass
 class Trials:
     """They change the settings in the `effort`. For `repeated` and `uses`, see `Tuner`."""
 
     effort: Effort
     places: Places
-    tunes_step: bool
-    tunes_nodes: bool
+    open: Open
     has_noise: bool
-    adds_particles: bool
     bias_limit: float
     repeated: bool
     uses: float
@@ -58,15 +65,15 @@ class Trials:
             tried |= changed
             trial = self._measured(trial, changed, attempt)
             dead = trial.values[:, 0] == -np.inf
-            self.step_bias = trial if self.tunes_step and not dead.any() else None
-            if dead.any() and (attempt >= 2 or not self.tunes_step):
-                refuse_lost_to_stiffness(level, self.settings, dead & (trial.lost_share > 0) & self.tunes_step)
+            self.step_bias = trial if self.open.step and not dead.any() else None
+            if dead.any() and (attempt >= 2 or not self.open.step):
+                refuse_lost_to_stiffness(level, self.settings, dead & (trial.lost_share > 0) & self.open.step)
                 return  # the likelihood is zero, and the estimate will say where
-            if self.tunes_step and self._halves_doubted_steps(trial):
+            if self.open.step and self._halves_doubted_steps(trial):
                 continue
 
             limits = self.bias_limit, MOST_SHIFT if self.is_for_many else math.inf
-            enough = extrapolated(trial, *limits, self._final_costs(trial)) if self.tunes_step else trial
+            enough = extrapolated(trial, *limits, self._final_costs(trial)) if self.open.step else trial
             if enough and self.is_for_many and self._tries_steps_between(trial, enough):
                 continue
             growth = self._nodes_to_see_bias(trial, enough)
@@ -75,9 +82,9 @@ class Trials:
                 refuse_lasting_losses(level, losses, self.bias_limit)
                 effort.shorten_steps(np.where(to_blame(trial)[self.subjects], 2, 1))
                 continue
-            if enough and self.tunes_nodes:
+            if enough and self.open.nodes:
                 collapsed = trial.collapsed[self.subjects]  # by either level's doing
-                more = np.where(collapsed & self.adds_particles, 2, 1)
+                more = np.where(collapsed & self.open.particles, 2, 1)
                 growth = np.max([growth, self._leaps_to_foretell(trial), 4 * collapsed / more], axis=0)
                 effort.multiply("particles", more)
             if enough and (growth == 1).all():
@@ -88,7 +95,7 @@ class Trials:
     def _measured(self, trial: StepBias, changed: dict[int, Setting], attempt: int) -> StepBias:
         level, effort = self.level, self.effort
         placed = self.places.by_inner(changed, afresh=effort.collapsed)
-        trial = trial.measured(level, placed, level.keys(0, f"step trial {attempt}"), coarsen=self.tunes_step)
+        trial = trial.measured(level, placed, level.keys(0, f"step trial {attempt}"), coarsen=self.open.step)
         effort.spent += trial.cost
         effort.collapsed = np.flatnonzero(trial.collapsed).tolist()
         if not self.has_noise:
@@ -114,7 +121,7 @@ class Trials:
         """The factors on a trial's nodes, where noise hides its bias and it would pay to know that better."""
         blamed = to_blame(enough or trial)[self.subjects]
         is_unclear = self.is_for_many and not enough and not stands_out(trial)[self.subjects][blamed].any()
-        is_hidden = self.tunes_step and (is_unclear or is_mostly_noise(enough or trial))
+        is_hidden = self.open.step and (is_unclear or is_mostly_noise(enough or trial))
         pays = is_hidden and self.effort.runs.max() < MOST_TRIAL_NODES and (not enough or self._precision_pays(enough))
         return np.where(blamed & bool(pays), 4, 1)
 
@@ -129,13 +136,13 @@ class Trials:
         return _leaps(factors)
 
     def _extrapolate(self, trial: StepBias) -> None:
-        if self.tunes_step:
+        if self.open.step:
             self.effort.shorten_steps(1 / trial.multiple[self.subjects])
             self.step_bias = trial
             if self.is_for_many:
                 self.effort.shorten_longest_steps()
-        if self.tunes_nodes:
-            self.effort.size_nodes(trial.variance[self.subjects], more_particles=self.adds_particles)
+        if self.open.nodes:
+            self.effort.size_nodes(trial.variance[self.subjects], more_particles=self.open.particles)
 
     def _final_costs(self, trial: StepBias) -> np.ndarray:
         """For all the study's subjects: of an estimate at the trial's steps."""

@@ -22,7 +22,7 @@ from .plan import Plan
 from .refusals import why_filters_collapse
 from .request import Request
 from .steps import settled_under_noise, stable_steps
-from .trials import Trials
+from .trials import Open, Trials
 
 ONE_NODE = AdaptiveGaussHermite(1)  # exact when there is nothing to integrate
 REPLICATES = MonteCarlo(64)  # of the filter, where there are no effects: enough for a standard error
@@ -64,8 +64,12 @@ class Tuner:
         self.open_filters = [
             k for k, each in request.inner.items() if not each or (swaps_filters and each.has_particles)
         ]
-        self.tunes_step = study.has_step_bias and all(inner.leaves_step_open for inner in named)
-        self.tunes_nodes = self.level.has_nodes and not rules and not repeated
+        self.has_noise = study.model.has_noise(theta) and not study.model.is_normal_given_effects
+        self.open = Open(
+            step=study.has_step_bias and all(inner.leaves_step_open for inner in named),
+            nodes=self.level.has_nodes and not rules and not repeated,
+            particles=self.tunes_filter and self.has_noise,
+        )
         # Particles cannot make up for the noise of a random rule that the user has sized.
         fixed_nodes = not self.level.has_nodes or (rules and not any(rule.random for rule in rules))
         self.tunes_particles = self.tunes_filter and fixed_nodes and not repeated
@@ -79,22 +83,13 @@ class Tuner:
                 inner = inner.pilot()
             elif k in self.open_filters:
                 inner = guided_if_possible(study.model, 2, *inner.step_arguments)
-            spares_nodes = inner.is_costly and not self.tunes_nodes
+            spares_nodes = inner.is_costly and not self.open.nodes
             self.effort.settings[k] = Setting(
                 inner, few_nodes(self.level.dim) if spares_nodes else self.settings[k].outer
             )
-        self.has_noise = study.model.has_noise(theta) and not study.model.is_normal_given_effects
         self.verdict: Verdict | None = None
         self.trials = Trials(
-            self.effort,
-            self.places,
-            tunes_step=self.tunes_step,
-            tunes_nodes=self.tunes_nodes,
-            has_noise=self.has_noise,
-            adds_particles=self.tunes_filter and self.has_noise,
-            bias_limit=bias_limit,
-            repeated=repeated,
-            uses=uses if repeated else 1,
+            self.effort, self.places, self.open, self.has_noise, bias_limit, repeated, uses if repeated else 1
         )
 
     @property
@@ -107,7 +102,7 @@ class Tuner:
                 self._check_guides()
             if self.has_noise and self.open_filters:
                 self._choose_filters()
-            if self.tunes_step or self.tunes_nodes:
+            if self.open.step or self.open.nodes:
                 self.trials.choose_step_and_nodes()
             self._set_final_rules()
             if self.tunes_particles and self.has_noise:
@@ -139,7 +134,7 @@ class Tuner:
             step_bias=self.trials.step_bias,
             placed=self.places.for_estimate(self.settings) if keeps_places else None,
             repeats=repeats,
-            is_sized=bool(self.tunes_nodes or self.tunes_particles),
+            is_sized=bool(self.open.nodes or self.tunes_particles),
             is_unexplored=needed == math.inf,
             trusts_guide=not self.verdict or self.verdict.is_sound,
         )
@@ -154,7 +149,7 @@ class Tuner:
             return
         keys = level.keys(0, "guide trial")
         placed = self.places.by_pilot({k: settings[k] for k in guides})
-        if self.tunes_step:
+        if self.open.step:
             guides = settled_under_noise(level, placed, keys)
         self.verdict = judge_guides(level, placed, guides, self.request.tolerance, keys)
         self.effort.unseen = unseen_variance(self.verdict, self.request.tolerance)
