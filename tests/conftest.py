@@ -1,5 +1,6 @@
 import os
 
+import arviz  # noqa: F401  # before the workers start: its first import of a day writes a file, and two at once collide
 import matplotlib
 from hypothesis import settings
 
