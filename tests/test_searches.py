@@ -130,6 +130,18 @@ def test_a_shoulder_does_not_pass_for_the_top(seed):
     assert fit.converged and distances.max() < 0.5 and gap < 0.1
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [15036, 15037])
+def test_a_pilot_that_is_not_trusted_does_not_choose_among_the_tops(seed):
+    case = Case(15034)  # it leads to a maximum on the edge k = 0, which is 1.5 under the top
+    start = case.theta | {"k1": 0.326, "s1": 1.402, "a1": 0.282, "c1": 0.057, "omega_c1": 0.13}
+    fixed = set(start) - {f"{name}1" for name in maxima.NAMES}
+    fit = sde.fit(sde.Likelihood(case.model, case.data, threads=1), start, fixed, seed)
+    distances, _, gap = errors_of(case, fit)
+    assert fit.converged and "k1" not in fit.boundary
+    assert distances.max() < 0.5 and gap < 0.1
+
+
 def test_a_boundary_is_tried_at_other_values_of_what_it_switches_off():
     def peak(t, height, centre):
         return height * np.exp(-((t - centre) ** 2) / 8)
@@ -160,6 +172,16 @@ def test_an_edge_is_left_for_a_gain_that_is_slight_until_the_others_follow(seed,
     distances, _, gap = errors_of(case, fit := fit_of(case, seed))
     assert fit.converged and name not in fit.boundary
     assert distances.max() < 0.25 and gap < 0.05
+
+
+@pytest.mark.long
+def test_the_foot_of_a_ridge_is_no_maximum_on_the_edge():
+    case = Case(22010)  # from omega = 0 the likelihood falls with k held, and rises by 1.3 as k follows
+    problem, y, ends = case.problems[0]
+    foot = maxima.likelihood_of(problem, y, maxima.Grid(ends[1], 130))(np.array([0.56, 0.06, 1.14, 0.021, 0]))
+    fit = fit_of(case, 22010)
+    assert "omega_c1" not in fit.boundary
+    models.assert_close(fit.loglik, foot + 1.32, 0.15, slack=0.1)
 
 
 @pytest.mark.long

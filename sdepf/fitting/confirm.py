@@ -14,6 +14,7 @@ from ..estimator import Noise
 from .boundary import FEW_RUNGS, RUNGS, gains_from, ways_in, ways_in_elsewhere
 from .causes import rises_for_ever
 from .objective import Objective
+from .ridges import crest_from_edge
 from .search import Search
 
 # In standard errors. What is only a departure from a quadratic fades with the distance, and what is wrong does not.
@@ -142,9 +143,11 @@ def confirm(search: Search, objective: Objective, closely: bool = False) -> Doub
 
 
 def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
-    rungs = FEW_RUNGS if objective.has_particles(search.start) else RUNGS
+    has_particles = objective.has_particles(search.start)
     for j in sorted(search.pinned - search.idle):
-        if len(others := np.vstack([ways_in(search, j, rungs), ways_in_elsewhere(search, j)])):
+        ways = [ways_in(search, j, FEW_RUNGS if has_particles else RUNGS), ways_in_elsewhere(search, j)]
+        ways += [crest_from_edge(search, objective, j)] if has_particles else []
+        if len(others := np.vstack(ways)):
             found = gains_from(objective, search.theta, others, Noise.COMMON, sign=8, most=4)
             if (sure := found.value - 3 * found.error).max() > HIGHER / 3:
                 return Doubt(f"the likelihood rises as {search.names([j])[0]} leaves its edge", others[sure.argmax()])

@@ -23,7 +23,7 @@ from .objective import Meter
 from .outliers import outliers
 from .report import report
 from .result import Fit
-from .scouts import better_start
+from .scouts import better_start, second_opinion
 from .search import Search
 from .stages import Stage, Stages
 from .starts import MAX_STARTS, as_start, best_of, scattered
@@ -149,6 +149,9 @@ def maximise(
                 stages.advance()
                 if may_scout and stages.search.problem and not stages.search.unbounded:
                     stages, may_scout = better_start(stages) or stages, False
+            if rival := second_opinion(stages):
+                stages = rival
+                stages.advance()
             loglik = _final_loglik(stages)
         except (OutOfTime, KeyboardInterrupt) as stop:
             stopped.append(stop)

@@ -59,7 +59,7 @@ class Fallback:
     def __post_init__(self) -> None:
         self.design = Design(Stars.none(len(self.search.theta), len(self.search.free), self.units), self.seed)
 
-    def run(self, care: float = 1) -> None:
+    def run(self, care: float = 1, rounds: int = MOST_ROUNDS) -> None:
         """For `care`, see `Design`."""
         search, self.design.care = self.search, care
         search.precision = search.problem = None
@@ -67,7 +67,7 @@ class Fallback:
         if not len(self.design.stars.values):
             self._find_scales()
         last = self._best
-        for _ in range(MOST_ROUNDS):
+        for _ in range(rounds):
             chart, centre, metric = self._frame(search.widest_log)
             # The last rounds' steps decide the estimates, and a weak rate can double within a standard error.
             within = NEAR if arrival.more else FAR

@@ -18,6 +18,7 @@ from ..tuning import step_counts
 NOTICEABLE = 3e9  # steps of a bootstrap particle with one state: some seconds
 JUMP_WORK = 12  # of those, for each kind of jump in a step
 MOST_HASTE = 1.4
+LONG = 2.5  # the root of a number of such waits: about half a minute
 TANGENT = 1e-4  # the length over which θ's own maps are differenced, in first guesses of a standard error
 
 
@@ -78,6 +79,10 @@ class Objective:
     def haste(self) -> float:
         """Over 1 once a search with no sound guide is long. Halving an error would take four times the wait."""
         return 1.0 if self.trusts_pilot else float(np.clip(self._root_of_work, 1, MOST_HASTE))
+
+    @property
+    def has_taken_long(self) -> bool:
+        return self._root_of_work > LONG
 
     @property
     def _root_of_work(self) -> float:

@@ -1,20 +1,30 @@
-"""Level ridges that bend. A straight look falls off one, so from a standard error away it passes for a maximum."""
+"""Bent ridges and shoulders. A straight look falls off them, so from a standard error away they pass for a maximum."""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import null_space
 
 from ..estimator import Noise
-from .boundary import NEGLIGIBLE, gains_from
+from .boundary import NEGLIGIBLE, gains_from, ladder, with_values
 from .causes import is_flat_along
 from .chart import WIDEST_LOG, Chart
+from .coordinates import SHORT_OF_ZERO
 from .objective import Objective
 from .search import Search
 from .stars import evaluated, rays
 
 WEAK = 0.15  # the standard error of a logarithm
 LEVEL = (0.25, 0.5)  # falls one and two standard errors along a profile, where a maximum would have 0.5 and 2
-# In standard errors across the ridge: a step that is on the crest, and the longest.
-ON_THE_CREST, LONGEST, MOST_CORRECTIONS = 0.4, 1.5, 3
+HARDLY = 1.0  # a fall that is half of what two standard errors foretell
+FRESH_VARIANCE = 0.005  # of the values that such falls lie between
+LONGEST, MOST_CORRECTIONS = 1.5, 5  # steps across the ridge, in standard errors
+ON_THE_CREST, WALL = 0.15, 50  # the gain by the last such step; a fall past which a value says no more
+NARROW = 6  # a curvature, against 1 at the start, at which a star is too wide to show the crest
+INWARD = 2.0 ** np.arange(-2, 5)  # multiples of the start's distance from an edge
+HELD_FALL = 0.7  # on the way in from an edge: where the others first follow
+ONWARD, MOST_STRIDES = 1.4, 4  # from there: the factor on the distance
 
 
 def look_for_ridges(search: Search, objective: Objective) -> None:
@@ -24,10 +34,8 @@ def look_for_ridges(search: Search, objective: Objective) -> None:
     """
     if search.problem or not (search.active and search.precision):
         return
-    chart, root = search.charted(objective.estimator.study.model, WIDEST_LOG)
+    chart, root = _charted(search, objective)
     se = np.linalg.norm(root, axis=1)
-    axes, spread, _ = np.linalg.svd(root / se[:, None], full_matrices=False)
-    root = se[:, None] * axes * spread  # square, so that a star has no idle axes
     is_positive = np.isfinite(chart.limits[0]) & np.isinf(chart.limits[1])
     for k in np.flatnonzero(is_positive & (chart.powers == 1) & (se > WEAK)).tolist():
         if (end := _level_end(objective, chart, root, k)) is not None:
@@ -36,29 +44,86 @@ def look_for_ridges(search: Search, objective: Objective) -> None:
             return
 
 
+def crest_from_edge(search: Search, objective: Objective, j: int) -> np.ndarray:
+    """Some θ on the profile of the pinned j-th, for as far inside as that stays level or rises. Usually there are none.
+
+    Where the slope at an edge is lost in noise, only this can tell a maximum there from the foot of a ridge.
+    """
+    rungs, crest = ladder(search, j, INWARD), np.zeros((0, len(search.theta)))
+    if not (search.active and len(rungs)):
+        return crest
+    held = gains_from(objective, search.theta, rungs, Noise.COMMON, most=1).value
+    shift = np.interp(HELD_FALL, np.maximum.accumulate(-held.clip(-1e9)), rungs[:, j]) - search.theta[j]
+    chart, root = _charted(search, objective)
+    start = u = chart.u(search.theta)
+    for inside in with_values(search.theta, j, search.theta[j] + shift * ONWARD ** np.arange(MOST_STRIDES)):
+        chart = replace(chart, theta=inside)
+        u = _on_the_crest(objective, chart, start + ONWARD * (u - start), root.T)
+        theta = chart.thetas(u[None])
+        found = gains_from(objective, search.theta, theta, Noise.COMMON, -LEVEL[0] / NEGLIGIBLE, most=4)
+        if found.value + found.error < -LEVEL[0]:
+            break
+        crest = np.vstack([crest, theta])
+    return crest
+
+
+def far_side(search: Search, objective: Objective) -> list[np.ndarray]:
+    """The highest θ two standard errors along a profile, if it has hardly fallen there. Another top may lie beyond."""
+    if search.problem or not search.active:
+        return []
+    chart, root = _charted(search, objective)
+    centre, profiles = chart.u(search.theta), root @ root.T / np.linalg.norm(root, axis=1)[:, None]
+    wanted = 2 * np.array([profiles, -profiles])
+    moves = wanted.clip(*SHORT_OF_ZERO * (chart.bounds - centre))
+    is_whole = (moves == wanted).diagonal(axis1=1, axis2=2)  # the others may be cut short, but not its own
+    thetas = np.vstack([search.theta, chart.thetas(centre + moves[is_whole])])
+    top, *values = (objective.fresh_value(theta, 4 * FRESH_VARIANCE)[0] for theta in thetas)
+    return [thetas[1 + np.argmax(values)]] if max(values, default=-math.inf) > top - HARDLY else []
+
+
+def _charted(search: Search, objective: Objective) -> tuple[Chart, np.ndarray]:
+    """With a square root of the covariance that is square, so that a star has no idle axes."""
+    chart, root = search.charted(objective.estimator.study.model, WIDEST_LOG)
+    se = np.linalg.norm(root, axis=1)
+    axes, spread, _ = np.linalg.svd(root / se[:, None], full_matrices=False)
+    return chart, se[:, None] * axes * spread
+
+
 def _level_end(objective: Objective, chart: Chart, root: np.ndarray, k: int) -> np.ndarray | None:
     """The crest two standard errors up the k-th's profile, unless the likelihood has fallen by then."""
     start = u = chart.u(chart.theta)
     way, across = root @ root[k], (root @ null_space(root[[k]])).T
-    for count, fall in enumerate(LEVEL, 1):
+    top, top_error = objective.fresh_value(chart.theta, FRESH_VARIANCE)
+    for count, allowed in enumerate(LEVEL, 1):
         wanted = start[k] + np.log1p(count * np.linalg.norm(root[k]))  # the chart has its logarithm
         before, u = u, _on_the_crest(objective, chart, u + way * (wanted - u[k]) / way[k], across)
         way = u - before
-        found = gains_from(objective, chart.theta, chart.thetas(u[None]), Noise.COMMON, -fall / NEGLIGIBLE, most=8)
-        if found.value + found.error < -fall:
+        value, error = objective.fresh_value(chart.thetas(u), FRESH_VARIANCE)  # the top's nodes would not suit it
+        fall, error = top - value, math.hypot(error, top_error)
+        if fall - error > allowed:
             return None
-    return u if found.value - found.error > -fall else None
+    return u if fall + 2 * error < allowed else None
 
 
 def _on_the_crest(objective: Objective, chart: Chart, u: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """By Newton's method along each of the axes `across`, taken to bend at least half as much as at the start."""
+    """By Newton's method along each of the axes `across`, taken to bend at least half as much as at the start.
+
+    Further on the axes interact, and the ridge may narrow. So a round goes to the best point that it has seen.
+    """
+
+    def gains_at(shifts: np.ndarray) -> np.ndarray:
+        [values] = evaluated(objective, chart.thetas(u + shifts)).values
+        return np.nan_to_num(values - values[0], neginf=-WALL).clip(-WALL)
+
     for _ in range(MOST_CORRECTIONS):
-        [values] = evaluated(objective, chart.thetas(u + rays(across))).values
-        if not np.isfinite(values).all():
+        with np.errstate(invalid="ignore"):
+            around = gains_at(star := rays(across))
+            ahead, behind = around[1:].reshape(2, -1)
+            bends = np.maximum(-(ahead + behind), 0.5)
+            step = np.clip((ahead - behind) / 2 / bends, -LONGEST, LONGEST) @ across
+            along = gains_at(line := np.outer([0, 0.5, 1], step))
+        u = np.clip(u + np.vstack([line, star])[np.append(along, around).argmax()], *chart.bounds)
+        if along.max() < ON_THE_CREST and bends.max() < NARROW:
             break
-        ahead, behind = (values[1:] - values[0]).reshape(2, -1)
-        step = np.clip((ahead - behind) / 2 / np.maximum(-(ahead + behind), 0.5), -LONGEST, LONGEST)
-        u = np.clip(u + step @ across, *chart.bounds)
-        if abs(step).max() < ON_THE_CREST:
-            break
+        across = across / np.sqrt(np.maximum(bends / 2, 1))[:, None]
     return u

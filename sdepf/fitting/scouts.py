@@ -1,16 +1,23 @@
-"""A search that fails has often strayed into a basin without a top. Pilots from other starts look for a better one."""
+"""Brief searches from other starts, in case the first has ended in the wrong basin."""
 
 import contextlib
 import math
+from dataclasses import replace
+
+import numpy as np
 
 from ..errors import ModelError, ToleranceError, TooLarge
+from .boundary import come_in
 from .coordinates import Coordinates
-from .stages import Stages
+from .objective import Meter
+from .ridges import far_side
+from .stages import Stage, Stages
 from .starts import scattered
 
 SCOUTS = 4
 CLEARLY_HIGHER = 1.0  # in log-likelihood, beyond noise
-LITTLE_WORK = 1e7  # in particle-steps
+HIGHER, ROUNDS = 0.1, 10  # the same for a sturdy scout, which ends nearer its top; and its rounds
+LITTLE_WORK, A_SECOND = 1e7, 3e8  # in particle-steps
 
 
 def better_start(failed: Stages) -> Stages | None:
@@ -36,3 +43,35 @@ def better_start(failed: Stages) -> Stages | None:
             if found.value > height.value + margin + 3 * math.hypot(found.se, height.se):
                 best, height, margin = scout, found, CLEARLY_HIGHER
     return best
+
+
+def second_opinion(first: Stages) -> Stages | None:
+    """A sturdy search that is on its way to a higher top than the `first` has ended on.
+
+    Few data can leave several, and a pilot that is not to be trusted has chosen among them. So one scout goes from the
+    user's start without it, and one from beyond the top, if that may be a shoulder.
+    """
+    search = first.search
+    if first.stage is not Stage.STURDY or search.unbounded or first.meter.is_spent:
+        return None
+    if (target := first.planned(search.theta, "second opinion")).has_taken_long:
+        return None
+    best, (height, error) = None, target.fresh_value(search.theta)
+    allowance = max(first.meter.spent, A_SECOND)
+    for theta in [search.start, *far_side(search, target)]:
+        with contextlib.suppress(ModelError, ToleranceError, TooLarge):
+            scout = _sturdy_scout(first, theta, allowance)
+            value, own_error = scout.planned(scout.search.theta, "scout").fresh_value(scout.search.theta)
+            if value > height + HIGHER + 2 * math.hypot(error, own_error):
+                best, height, error = scout, value, own_error
+    return best
+
+
+def _sturdy_scout(first: Stages, theta: np.ndarray, allowance: float) -> Stages:
+    """After a few rounds from θ, or this much work."""
+    search, meter = replace(first.search), first.meter
+    come_in(search, theta)
+    scout = replace(first, search=search, meter=Meter(meter.spent + allowance, meter.add, meter.spent))
+    scout.fallback.run(rounds=ROUNDS)
+    scout.meter.limit = meter.limit
+    return scout

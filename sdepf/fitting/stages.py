@@ -51,7 +51,7 @@ class Stages:
 
     def __post_init__(self) -> None:
         self.fallback = Fallback(
-            self.search, self.lik.model, len(self.lik.estimator.ids), self._planned, self._stepped, self.seed
+            self.search, self.lik.model, len(self.lik.estimator.ids), self.planned, self._stepped, self.seed
         )
 
     def starting_at(self, theta: np.ndarray) -> "Stages":
@@ -114,7 +114,7 @@ class Stages:
                     raise
         return self._plan
 
-    def _planned(self, theta: np.ndarray, purpose: str) -> Objective:
+    def planned(self, theta: np.ndarray, purpose: str) -> Objective:
         return self._target(self._plan_at(theta), purpose)
 
     def _approach(self) -> bool:
@@ -159,10 +159,10 @@ class Stages:
         """Where the pilot has led is only a suggestion."""
         lik, search = self.lik, self.search
         try:
-            target = self._planned(search.theta, "choice of start")
+            target = self.planned(search.theta, "choice of start")
         except (ToleranceError, TooLarge):  # it may have gone where no filter can follow
             search.restart()
-            target = self._planned(search.theta, "choice of start")
+            target = self.planned(search.theta, "choice of start")
         at_start, error = target.value(search.start)
         target.forget_places()
         at_pilot, _ = target.value(search.theta)
