@@ -21,7 +21,7 @@ from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
 from sdepf.fitting.stars import Stars, turned
 from sdepf.fitting.starts import scattered
-from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of
+from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of, unskewed
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal, tuner
 
@@ -528,3 +528,15 @@ def test_a_log_file_gets_whole_lines(capsys, monkeypatch):
     found = lines.str.extract(r"^Fitting: iteration (\d+), .*log-likelihood (\S+), .* \d+ s$").astype(float)
     assert list(found[0]) == list(range(1, len(lines) + 1))
     assert found[1].iloc[-1] == pytest.approx(fit.loglik.value, abs=0.5)
+
+
+@given(st.floats(-0.6, 0.6), st.integers(0, 99))
+def test_a_top_that_is_quadratic_in_a_logarithm_keeps_its_curvature_under_wide_stars(skew, seed):
+    rng = np.random.default_rng(seed)
+    axis, x = np.linalg.qr(rng.normal(size=(3, 3)))[0][0], 1.3 * turned(3, 8, rng).reshape(-1, 3)
+    along, lean = x @ axis, skew / 1.3 * axis
+    logs = along / special.exprel(np.log1p(x @ lean))  # log(1 + c t) / c
+    values = -((x**2).sum(axis=1) - along**2 + logs**2) / 2
+    found = regress(unskewed(x, lean), values, Errors(*[1e-6 * np.eye(len(x))] * 2), 0.3)
+    np.testing.assert_allclose(found.information, np.eye(3), atol=0.02)
+    np.testing.assert_allclose(found.gradient, 0, atol=0.01)

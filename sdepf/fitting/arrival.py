@@ -30,16 +30,16 @@ class Summit(NamedTuple):
     theta: np.ndarray
     top: Top
     doubts: Callable[[], np.ndarray]  # see `doubts_of_bounds`
+    may_be_rough: np.ndarray  # by parameter: if an interval of two standard errors passes its edge
 
-    @property
-    def is_near_edge(self) -> np.ndarray:
-        return (abs(self.chart.u(self.theta) - self.chart.bounds) < self.top.se).any(axis=0)
+    def is_near_edge(self, standard_errors: float = 1) -> np.ndarray:
+        return (abs(self.chart.u(self.theta) - self.chart.bounds) < standard_errors * self.top.se).any(axis=0)
 
     @property
     def roughness(self) -> np.ndarray:
         """The relative error of each standard error; 0 if its interval is as wide as the range, so not too narrow."""
         (low, high), se = self.chart.limits, self.top.se * self.chart.slopes(self.theta)
-        return self.top.se_error * (4 * se < high - low)
+        return self.top.se_error * (4 * se < high - low) * ~(self.may_be_rough & self.is_near_edge(2))
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Arrival:
 
     def note(self, objective: Objective, summit: Summit, moved: float) -> None:
         """`moved` is the longest step of any parameter, in its standard errors."""
-        top, wanted = summit.top, self._wanted(objective, summit.is_near_edge)
+        top, wanted = summit.top, self._wanted(objective, summit.is_near_edge())
         found = np.array([top.mc_se / top.se, top.se_error])
         # Errors that have fallen faster than the points have grown owe that to luck.
         excess = (np.maximum(found, self._errors / (1 + max(self.more, 0.3))) / wanted).max(axis=0)

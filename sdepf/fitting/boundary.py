@@ -119,7 +119,7 @@ def find_inert(search: Search, objective: Objective, positions: Iterable[int]) -
     others = coordinates.moved(search.theta, np.diag(coordinates.first_guess(search.theta)))
     found = objective.differences(np.vstack([search.theta, others])) if coordinates.free else None
     if found and (unchanged := abs(found.gains_by_unit()[:, 1:]).max(axis=0) < NO_DIGIT).any():
-        search.inert |= set(np.compress(unchanged, coordinates.free).tolist())
+        search.inert = search.inert | set(np.compress(unchanged, coordinates.free).tolist())
 
 
 def back_from_edge(search: Search, pilot: Objective, positions: Iterable[int]) -> None:

@@ -16,6 +16,7 @@ from .causes import rises_for_ever
 from .objective import Objective
 from .ridges import crest_from_edge
 from .search import Search
+from .stars import Stars, star_of
 
 # In standard errors. What is only a departure from a quadratic fades with the distance, and what is wrong does not.
 DISTANCES = (1.3, 0.55, 0.2, 0.06)
@@ -51,9 +52,9 @@ class _Look(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, search: Search, objective: Objective) -> None:
+    def __init__(self, search: Search, objective: Objective, seen: list[Stars]) -> None:
         assert search.precision
-        self.objective, self.theta = objective, search.theta
+        self.objective, self.theta, self._seen = objective, search.theta, seen
         self._bend_error = 2 * search.precision.se_error.max()
         self.chart, root = search.charted(objective.estimator.study.model, search.widest_log)
         self.centre, self.se = self.chart.u(search.theta), np.linalg.norm(root, axis=1)
@@ -80,7 +81,7 @@ class _Probe:
         thetas[~allowed], moved[~allowed] = self.theta, 0
         foretold = moved**2 / 2
         is_cut_short = ~allowed | (wanted != wanted.clip(*self.chart.bounds)).any(axis=2)
-        found = self.objective.differences(np.vstack([self.theta, *thetas]), Noise.COMMON)
+        found = self.objective.differences(star := np.vstack([self.theta, *thetas]), Noise.COMMON)
         while True:
             gains = found.gains()[1:].reshape(2, -1) if found else np.full(moved.shape, -np.inf)
             noise = found.deviations()[:, 1:].reshape(-1, *moved.shape) if found else np.zeros((1, *moved.shape))
@@ -103,6 +104,7 @@ class _Probe:
                     weight = self._bend_error**2 / (self._bend_error**2 + bend_error**2 + 1e-4)
                     scores = (ahead - behind) / moved.sum(axis=0) / (1 + weight * (bend.clip(*BENDS) - 1))
                 errors = np.linalg.norm(noise, axis=0)
+                self._seen += [star_of(star, found, np.full(len(star), True))] if found else []
                 return _Look(thetas, gains, errors, is_cut_short, slope, agrees, falls, scores)
             found.extend(int(np.ceil(found.effort * min(short - 1, 3))))
 
@@ -123,30 +125,32 @@ class _Probe:
         """And its error. It comes from one large pool of runs, since small ones all miss the same rare paths."""
         ends, haste = self.centre + distance * np.outer([-1, 1], self.directions[k]), self.objective.haste
         is_inside = (ends == ends.clip(*self.chart.bounds)).all()
-        if not (is_inside and (found := self.objective.differences(self.chart.thetas(ends), Noise.COMMON))):
+        if not (is_inside and (found := self.objective.differences(thetas := self.chart.thetas(ends), Noise.COMMON))):
             return 0.0, 0.0
         found.extend(0 if found.is_exact else round(LEAST_POOL / haste**2) - 1)
+        most = 2 * LEAST_POOL if self.objective.has_taken_long else MOST_POOL / haste**4
         while True:
             slope, error = found.gains()[1] / (2 * distance), float(np.linalg.norm(found.deviations())) / (2 * distance)
             is_open = STEEP - 2 * error < abs(slope) < self._most_slope(k, error)
-            if not is_open or found.effort >= MOST_POOL / haste**4 or self.objective.meter.is_spent:
+            if not is_open or found.effort >= most or self.objective.meter.is_spent:
+                self._seen.append(star_of(thetas[[0, 1, 1]], found, np.array([True, True, False])))
                 return slope, error
             found.extend(found.effort)
 
 
-def confirm(search: Search, objective: Objective, closely: bool = False) -> Doubt | None:
+def confirm(search: Search, objective: Objective, seen: list[Stars] | None = None) -> Doubt | None:
     """None if this is a maximum with the search's standard errors. If there is no maximum, the search is told why.
 
-    An estimate that comes from wide differences is also looked at `closely`.
+    A search by wide stars gives a list for the stars that are `seen`. Its estimate is also looked at from close by.
     """
-    return _on_boundary(search, objective) or (_inside(search, objective, closely) if search.active else None)
+    return _on_boundary(search, objective) or (_inside(search, objective, seen) if search.active else None)
 
 
 def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
     has_particles = objective.has_particles(search.start)
     for j in sorted(search.pinned - search.idle):
         ways = [ways_in(search, j, FEW_RUNGS if has_particles else RUNGS), ways_in_elsewhere(search, j)]
-        ways += [crest_from_edge(search, objective, j)] if has_particles else []
+        ways += [crest_from_edge(search, objective, j)] if has_particles and not objective.has_taken_long else []
         if len(others := np.vstack(ways)):
             found = gains_from(objective, search.theta, others, Noise.COMMON, sign=8, most=4)
             if (sure := found.value - 3 * found.error).max() > HIGHER / 3:
@@ -154,8 +158,8 @@ def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
     return None
 
 
-def _inside(search: Search, objective: Objective, closely: bool) -> Doubt | None:
-    probe = _Probe(search, objective)
+def _inside(search: Search, objective: Objective, seen: list[Stars] | None) -> Doubt | None:
+    probe = _Probe(search, objective, [] if seen is None else seen)
     which = np.arange(len(probe.directions))
     widest = probe.look(which, DISTANCES[0])
     if (known := search.precision) and known.influence is None:  # a slope along a profile is just that
@@ -172,13 +176,14 @@ def _inside(search: Search, objective: Objective, closely: bool) -> Doubt | None
             which = which[~widest.falls]
             break
         if not (which := which[~look.agrees]).size:
-            return _on_a_shoulder(probe, widest) if closely else None
+            return None if seen is None else _on_a_shoulder(probe, widest)
     return Doubt(f"fresh likelihoods do not fall along {probe.names(which)} as the curvature says")
 
 
 def _on_a_shoulder(probe: _Probe, widest: _Look) -> Doubt | None:
     """Where the likelihood falls more to one side, wide looks cannot tell a skewed top from the way up to a top."""
-    for k in np.flatnonzero(abs(widest.slopes) > LEVEL).tolist():
+    lopsided = [k for k in np.argsort(-abs(widest.slopes)).tolist() if abs(widest.slopes[k]) > LEVEL]
+    for k in lopsided[: 1 if probe.objective.has_taken_long else None]:
         if (theta := probe.uphill(k)) is not None:
             return Doubt(f"fresh likelihoods still slope along {probe.names([k])}", uphill=theta)
     return None

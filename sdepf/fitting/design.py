@@ -1,15 +1,17 @@
 """Where the sturdy search takes its stars, and which of them its surface rests on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..streams import named_keys
 from .chart import Chart
 from .objective import Objective
 from .stars import Stars, evaluated, turned
-from .surface import LEAST_ROUGHNESS, Surface, regress, terms_in
+from .surface import LEAST_ROUGHNESS, Errors, Surface, regress, terms_in, unskewed
 
 # In standard errors: the radius, whose most is also times the root of the dimension; and the least window.
 NARROWEST, WIDEST, LEAST_WINDOW = 0.15, 0.95, 0.6
@@ -79,10 +81,19 @@ class Design:
         self.bend_variance = float(found.bend_variances.mean())
         return found.values[:, 0].mean(), math.sqrt(found.variances.mean() / count)
 
-    def surface(self, chart: Chart, u: np.ndarray, metric: np.ndarray, least_roughness: float) -> Surface:
-        x, distances = self.stars.around(chart, u, metric)
+    def surface(
+        self, chart: Chart, u: np.ndarray, metric: np.ndarray, least_roughness: float, checked: Sequence[Stars] = ()
+    ) -> Surface:
+        """`checked` are a check's own stars, the first of which lies along the profiles."""
         # Later stars are the more precise. To prefer the nearest would leave ever less to lean on.
-        beyond = np.maximum(np.median(distances, axis=1), NEARBY * self.window)
-        kept = np.lexsort((-np.arange(len(x)), beyond))[: self._most_stars]
-        stars, near = self.stars.take(kept), distances[kept] < FORGOTTEN * self.window
-        return regress(x[kept][near], stars.values[near], stars.errors(near), least_roughness)
+        beyond = np.maximum(np.median(self.stars.around(chart, u, metric)[1], axis=1), NEARBY * self.window)
+        own = self.stars.take(np.lexsort((-np.arange(len(beyond)), beyond))[: self._most_stars])
+        parts = []
+        for stars in (own, *checked):
+            x, distances = stars.around(chart, u, metric)
+            near = distances < FORGOTTEN * self.window
+            parts.append((x[near], stars.values[near], *stars.errors(near)))
+        places, values, *errors = zip(*parts, strict=True)
+        covariances = Errors(*(block_diag(*each) for each in errors))
+        x = unskewed(np.vstack(places), checked[0].lean(chart, metric)) if checked else places[0]
+        return regress(x, np.concatenate(values), covariances, least_roughness)

@@ -5,8 +5,8 @@ It asks nothing of the pilot or of a guide, so it works wherever the likelihood 
 
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +59,10 @@ class Fallback:
     def __post_init__(self) -> None:
         self.design = Design(Stars.none(len(self.search.theta), len(self.search.free), self.units), self.seed)
 
+    @property
+    def has_taken_long(self) -> bool:
+        return self._objective.has_taken_long
+
     def run(self, care: float = 1, rounds: int = MOST_ROUNDS) -> None:
         """For `care`, see `Design`."""
         search, self.design.care = self.search, care
@@ -102,6 +106,17 @@ class Fallback:
             f"{listed(unsure)} had not settled after {self.design.stars.values.size} likelihoods, so the data may not "
             "determine them. Fix one of them, simplify the model, or try other starting values"
         )
+
+    def refine(self, checked: list[Stars]) -> None:
+        """By the likelihoods of a check that it has passed. They lie nearer the top, and show how it is skewed."""
+        search, passed = self.search, replace(self.search)
+        assert passed.precision and passed.precision.influence is not None
+        self._finish(self._climb(*self._frame(search.widest_log), checked))
+        if search.problem or search.active != passed.active or passed.distance_from(search.theta) > NEAR:
+            vars(search).update(vars(passed))  # that would need a check of its own
+        elif search.precision:
+            growth = (search.precision.se / passed.precision.se)[:, None] ** 2
+            search.precision = search.precision._replace(influence=passed.precision.influence * growth)
 
     def _step(self, arrival: Arrival) -> Summit:
         search = self.search
@@ -173,7 +188,7 @@ class Fallback:
     def _evidence(self, widest_log: float) -> float:
         return self.design.surface(*self._frame(widest_log), LEAST_ROUGHNESS).evidence
 
-    def _climb(self, chart: Chart, centre: np.ndarray, metric: np.ndarray) -> Summit:
+    def _climb(self, chart: Chart, centre: np.ndarray, metric: np.ndarray, checked: Sequence[Stars] = ()) -> Summit:
         """Move toward the top of the surface. While that is among the points, it is regressed again from there."""
         search, free, (least, most) = self.search, np.array(self.search.free), chart.bounds
         u, is_log, radius = centre, np.isfinite(chart.ends).any(axis=0), self.design.window
@@ -184,7 +199,7 @@ class Fallback:
         relative = np.linalg.norm(usual_metric, axis=1)[is_log & np.isinf(usual.bounds).all(axis=0)]
         least_roughness = max(least_roughness, min(1.5 * relative.max(initial=0), WIDEST_LOG))
         for _ in range(3):
-            surface = self.design.surface(chart, u, metric, least_roughness)
+            surface = self.design.surface(chart, u, metric, least_roughness, checked)
             held = (u >= most) * 1.0 - (u <= least), np.isin(free, list(search.idle))
             top = top_of(surface, metric, *held)
             step = top.step * top.trust
@@ -207,10 +222,13 @@ class Fallback:
             search.inert = set()
         if top.is_unbent.any() and not search.inert:
             find_inert(search, self._objective, free[top.is_unbent].tolist())
-        return Summit(chart, search.theta, top, functools.partial(doubts_of_bounds, surface, metric, *held))
+        # Those of a share and of an effect's SD are too dear to know closely where they give no interval anyway.
+        may_be_rough = (np.isfinite(chart.limits[1]) | np.isin(free, search.population.omegas)) & self.has_taken_long
+        doubts = functools.partial(doubts_of_bounds, surface, metric, *held)
+        return Summit(chart, search.theta, top, doubts, may_be_rough)
 
     def _finish(self, summit: Summit) -> None:
-        search, free, (chart, _, top, doubts) = self.search, list(self.search.free), summit
+        search, free, (chart, _, top, doubts, _) = self.search, list(self.search.free), summit
         active = np.isin(free, search.active)
         slopes = chart.slopes(search.theta)[active] / power_slopes(self.model, search.theta, free)[active]
         root, noise = (slopes[:, None] * each[active] for each in (np.hstack([top.root, doubts()]), top.step_noise))

@@ -18,7 +18,7 @@ from ..tuning import step_counts
 NOTICEABLE = 3e9  # steps of a bootstrap particle with one state: some seconds
 JUMP_WORK = 12  # of those, for each kind of jump in a step
 MOST_HASTE = 1.4
-LONG = 2.5  # the root of a number of such waits: about half a minute
+LONG = 2  # the root of a number of such waits: some tens of seconds
 TANGENT = 1e-4  # the length over which θ's own maps are differenced, in first guesses of a standard error
 
 

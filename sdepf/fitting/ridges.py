@@ -7,6 +7,8 @@ import numpy as np
 from scipy.linalg import null_space
 
 from ..estimator import Noise
+from ..model import Model, roles
+from ..model.parameters import POSITIVE
 from .boundary import NEGLIGIBLE, gains_from, ladder, with_values
 from .causes import is_flat_along
 from .chart import WIDEST_LOG, Chart
@@ -15,7 +17,7 @@ from .objective import Objective
 from .search import Search
 from .stars import evaluated, rays
 
-WEAK = 0.15  # the standard error of a logarithm
+WEAK, VAGUE = 0.15, 0.3  # standard errors of a logarithm
 LEVEL = (0.25, 0.5)  # falls one and two standard errors along a profile, where a maximum would have 0.5 and 2
 HARDLY = 1.0  # a fall that is half of what two standard errors foretell
 FRESH_VARIANCE = 0.005  # of the values that such falls lie between
@@ -65,6 +67,15 @@ def crest_from_edge(search: Search, objective: Objective, j: int) -> np.ndarray:
             break
         crest = np.vstack([crest, theta])
     return crest
+
+
+def is_vague(search: Search, model: Model) -> bool:
+    """Whether the search has failed, or left some positive parameter, SDs aside, within a few standard errors of 0."""
+    if search.problem or not search.precision:
+        return bool(search.problem)
+    parameters, sds = list(search.population.parameters.values()), {*search.population.omegas, *roles.all_scales(model)}
+    se = dict.fromkeys(search.pinned, math.inf) | dict(zip(search.active, search.precision.se, strict=True))
+    return any(se[j] > VAGUE * search.theta[j] for j in se.keys() - sds if parameters[j].scale == POSITIVE)
 
 
 def far_side(search: Search, objective: Objective) -> list[np.ndarray]:

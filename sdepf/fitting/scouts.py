@@ -10,7 +10,7 @@ from ..errors import ModelError, ToleranceError, TooLarge
 from .boundary import come_in
 from .coordinates import Coordinates
 from .objective import Meter
-from .ridges import far_side
+from .ridges import far_side, is_vague
 from .stages import Stage, Stages
 from .starts import scattered
 
@@ -52,10 +52,11 @@ def second_opinion(first: Stages) -> Stages | None:
     user's start without it, and one from beyond the top, if that may be a shoulder.
     """
     search = first.search
-    if first.stage is not Stage.STURDY or search.unbounded or first.meter.is_spent:
+    if first.stage is not Stage.STURDY or search.unbounded or not is_vague(search, first.lik.model):
         return None
-    if (target := first.planned(search.theta, "second opinion")).has_taken_long:
+    if first.meter.is_spent or first.fallback.has_taken_long:
         return None
+    target = first.planned(search.theta, "second opinion")
     best, (height, error) = None, target.fresh_value(search.theta)
     allowance = max(first.meter.spent, A_SECOND)
     for theta in [search.start, *far_side(search, target)]:
@@ -68,10 +69,11 @@ def second_opinion(first: Stages) -> Stages | None:
 
 
 def _sturdy_scout(first: Stages, theta: np.ndarray, allowance: float) -> Stages:
-    """After a few rounds from θ, or this much work."""
+    """After a few rounds from θ, or this much work. They are not shown as the fit's progress."""
     search, meter = replace(first.search), first.meter
     come_in(search, theta)
-    scout = replace(first, search=search, meter=Meter(meter.spent + allowance, meter.add, meter.spent))
+    own_meter = Meter(meter.spent + allowance, meter.add, meter.spent)
+    scout = replace(first, search=search, meter=own_meter, on_step=lambda *_: None)
     scout.fallback.run(rounds=ROUNDS)
-    scout.meter.limit = meter.limit
+    scout.meter.limit, scout.on_step = meter.limit, first.on_step
     return scout

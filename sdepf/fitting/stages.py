@@ -23,6 +23,7 @@ from .newton import Newton
 from .objective import Meter, Objective
 from .ridges import look_for_ridges
 from .search import Search
+from .stars import Stars
 from .starts import recentre
 
 OPENED = 0.5  # of its starting value
@@ -230,7 +231,10 @@ class Stages:
             assert self._plan
             check = self._target(self._plan, f"last check {attempt}")
             check.unit_variances = self.fallback.design.unit_variances
-            if not (doubt := confirm(search, check, closely=True)):
+            seen: list[Stars] = []
+            if not (doubt := confirm(search, check, seen)):
+                if seen and not search.problem:
+                    self.fallback.refine(seen)
                 look_for_ridges(search, check)
                 break
             if doubt.higher is not None:

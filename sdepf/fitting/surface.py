@@ -45,6 +45,15 @@ def terms_in(dim: int) -> int:
     return (dim + 1) * (dim + 2) // 2
 
 
+def unskewed(x: np.ndarray, lean: np.ndarray) -> np.ndarray:
+    """With the places along `lean` on a log scale, whose pole is where ``x @ lean`` is -1. The origin stays as it is.
+
+    A skewed top falls by more, on average over its two sides, than its curvature says. On this scale it does not.
+    """
+    along = np.maximum(x @ lean, -0.9)
+    return x + np.outer(np.log1p(along) - along, lean) / (lean @ lean + 1e-300)
+
+
 def _remainder(x: np.ndarray) -> np.ndarray:
     """The covariance of the terms past the second, if third derivatives have a size of 1, and fourth ones of 1.5."""
     inner = x @ x.T
