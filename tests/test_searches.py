@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
 from sdepf.estimator import StepBias, under
-from sdepf.fitting import monitor, stages
+from sdepf.fitting import driver, monitor, scouts, stages
 from sdepf.fitting.confirm import confirm
 from sdepf.fitting.coordinates import Coordinates
 from sdepf.fitting.objective import Meter, Objective
@@ -140,6 +140,25 @@ def test_a_pilot_that_is_not_trusted_does_not_choose_among_the_tops(seed):
     distances, _, gap = errors_of(case, fit)
     assert fit.converged and "k1" not in fit.boundary
     assert distances.max() < 0.5 and gap < 0.1
+
+
+@pytest.mark.long
+def test_a_second_opinion_chooses_no_settings_at_a_poor_start(monkeypatch):
+    case, plans, plan = Case(23022), [], sde.Likelihood.plan
+    start = case.theta | {name: case.theta[name] * 6 for name in ("k1", "s1", "a1")}
+
+    def counted(lik, theta, *goal):
+        plans.append(theta)
+        return plan(lik, theta, *goal)
+
+    def after_the_search(first):
+        monkeypatch.setattr(sde.Likelihood, "plan", counted)
+        return scouts.second_opinion(first)
+
+    monkeypatch.setattr(driver, "second_opinion", after_the_search)
+    lik = sde.Likelihood(case.model, case.data, threads=1)
+    assert sde.fit(lik, start, ["x01"], 1).converged
+    assert plans and not any(np.allclose(each, lik.study.theta(start)) for each in plans)
 
 
 def test_a_boundary_is_tried_at_other_values_of_what_it_switches_off():

@@ -62,18 +62,20 @@ def second_opinion(first: Stages) -> Stages | None:
     for theta in [search.start, *far_side(search, target)]:
         with contextlib.suppress(ModelError, ToleranceError, TooLarge):
             scout = _sturdy_scout(first, theta, allowance)
-            value, own_error = scout.planned(scout.search.theta, "scout").fresh_value(scout.search.theta)
-            if value > height + HIGHER + 2 * math.hypot(error, own_error):
-                best, height, error = scout, value, own_error
+            if target.fresh_value(end := scout.search.theta)[0] > height:  # only then is it worth settings of its own
+                value, own_error = scout.planned(end, "scout").fresh_value(end)
+                if value > height + HIGHER + 2 * math.hypot(error, own_error):
+                    best, height, error = scout, value, own_error
     return best
 
 
 def _sturdy_scout(first: Stages, theta: np.ndarray, allowance: float) -> Stages:
-    """After a few rounds from θ, or this much work. They are not shown as the fit's progress."""
+    """After a few rounds from θ, or this much work. They are not shown as the fit's progress.
+
+    It keeps the first's settings, since at a poor start their choice alone can take minutes.
+    """
     search, meter = replace(first.search), first.meter
     come_in(search, theta)
     own_meter = Meter(meter.spent + allowance, meter.add, meter.spent)
-    scout = replace(first, search=search, meter=own_meter, on_step=lambda *_: None)
-    scout.fallback.run(rounds=ROUNDS)
-    scout.meter.limit, scout.on_step = meter.limit, first.on_step
-    return scout
+    replace(first, search=search, meter=own_meter, on_step=lambda *_: None, keeps_plan=True).fallback.run(rounds=ROUNDS)
+    return replace(first, search=search)

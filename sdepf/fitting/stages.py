@@ -48,6 +48,7 @@ class Stages:
     has_ended: bool = False
     curvature: Curvature = field(default_factory=Curvature)
     fallback: Fallback = field(init=False)
+    keeps_plan: bool = False  # wherever it goes
     _plan: Plan | None = None
 
     def __post_init__(self) -> None:
@@ -107,7 +108,7 @@ class Stages:
         """
         natural = self.search.partial.to_theta(theta)
         natural[self._quiet] = self.search.start[self._quiet] * OPENED
-        if self._plan is None or not np.array_equal(self._plan.theta, natural):
+        if self._plan is None or not (self.keeps_plan or np.array_equal(self._plan.theta, natural)):
             try:
                 self._plan = self.lik.plan(natural, Goal.SEARCH, self.as_given)
             except (ToleranceError, TooLarge):
