@@ -15,7 +15,7 @@ import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
 from sdepf.estimator import StepBias, under
 from sdepf.fitting import driver, monitor, scouts, stages
-from sdepf.fitting.confirm import confirm
+from sdepf.fitting.confirm import Doubt, confirm
 from sdepf.fitting.coordinates import Coordinates
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
@@ -159,6 +159,17 @@ def test_a_second_opinion_chooses_no_settings_at_a_poor_start(monkeypatch):
     lik = sde.Likelihood(case.model, case.data, threads=1)
     assert sde.fit(lik, start, ["x01"], 1).converged
     assert plans and not any(np.allclose(each, lik.study.theta(start)) for each in plans)
+
+
+@pytest.mark.parametrize("doubts", [1, 2])
+def test_a_search_by_slopes_gets_a_fresh_try_before_the_sturdy_one(doubts, monkeypatch):
+    lik, verdicts, sturdy = sde.Likelihood(LEVELS, panel(levels())), [Doubt("noise")] * doubts, []
+    usual, run = sde.fit(lik, seed=1), stages.Fallback.run
+    monkeypatch.setattr(stages, "confirm", lambda *given: verdicts.pop() if verdicts else confirm(*given))
+    monkeypatch.setattr(stages.Fallback, "run", lambda self, **options: sturdy.append(run(self, **options)))
+    fit = sde.fit(lik, seed=1)
+    assert fit.converged and bool(sturdy) == (doubts == 2)
+    assert (abs(fit.estimates - usual.estimates) / usual.se).max() < 0.25
 
 
 def test_a_boundary_is_tried_at_other_values_of_what_it_switches_off():

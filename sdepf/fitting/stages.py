@@ -198,9 +198,12 @@ class Stages:
                 return self._is_beyond_help(target)
             if not (doubt := confirm(search, self._target(plan, f"check {attempt}"))):
                 return self._is_guide_sound(plan)
-            if doubt.higher is None:
+            if doubt.higher is not None:
+                come_in(search, doubt.higher)
+            elif attempt or not target.has_scores:
                 break
-            come_in(search, doubt.higher)
+            else:  # the nodes' noise may have misled either; with slopes, a fresh try costs far less than stars
+                self.curvature = Curvature()
         return False
 
     def _is_guide_sound(self, plan: Plan) -> bool:
