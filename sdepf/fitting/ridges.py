@@ -73,7 +73,7 @@ def is_vague(search: Search, model: Model) -> bool:
     """Whether the search has failed, or left some positive parameter, SDs aside, within a few standard errors of 0."""
     if search.problem or not search.precision:
         return bool(search.problem)
-    parameters, sds = list(search.population.parameters.values()), {*search.population.omegas, *roles.all_scales(model)}
+    parameters, sds = list(search.population.parameters.values()), roles.all_scales(model)
     se = dict.fromkeys(search.pinned, math.inf) | dict(zip(search.active, search.precision.se, strict=True))
     return any(se[j] > VAGUE * search.theta[j] for j in se.keys() - sds if parameters[j].scale == POSITIVE)
 
