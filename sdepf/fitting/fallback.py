@@ -209,7 +209,7 @@ class Fallback:
                 / (math.hypot(*np.linalg.solve(metric, step)) + 1e-300),
             )
             step = step * min(1, WIDEST_STEP / abs(step[is_log]).max(initial=1e-300))
-            u, self.design.roughness = np.clip(u + step, least, most), surface.roughness
+            u, self.design.roughness = top.within(chart.bounds, u + step), surface.roughness
             if np.linalg.norm(np.linalg.solve(metric, u - centre)) > radius / 2 or abs(step / top.se).max() < 0.1:
                 break
         is_new = ((u <= least) | (u >= most)) & (u != centre)

@@ -137,6 +137,18 @@ class Top(NamedTuple):
     def mc_se(self) -> np.ndarray:
         return np.linalg.norm(self.step_noise, axis=1)
 
+    def within(self, bounds: np.ndarray, u: np.ndarray) -> np.ndarray:
+        """u, with what has passed a bound brought back along its profile. To clip it alone would leave the ridge."""
+        root = self.root.copy()
+        while (excess := u - u.clip(*bounds)).any():
+            j = (abs(excess) / self.se).argmax()
+            along, bound = root[j] / np.linalg.norm(root[j]), u.clip(*bounds)[j]
+            profile = root @ along
+            u = u - excess[j] * profile / profile[j]
+            root -= np.outer(profile, along)
+            u[j], root[j] = bound, 0  # exactly, so that it stays there
+        return u
+
 
 def top_of(surface: Surface, metric: np.ndarray, at_bound: np.ndarray, idle: np.ndarray) -> Top:
     """`at_bound` is 1 at an upper bound and -1 at a lower."""
