@@ -15,7 +15,7 @@ import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
 from sdepf.estimator import StepBias, under
 from sdepf.fitting import driver, monitor, scouts, stages
-from sdepf.fitting.confirm import Doubt, confirm
+from sdepf.fitting.confirm import Check, Doubt
 from sdepf.fitting.coordinates import Coordinates
 from sdepf.fitting.objective import Meter, Objective
 from sdepf.fitting.search import Precision, Search
@@ -164,8 +164,8 @@ def test_a_second_opinion_chooses_no_settings_at_a_poor_start(monkeypatch):
 @pytest.mark.parametrize("doubts", [1, 2])
 def test_a_search_by_slopes_gets_a_fresh_try_before_the_sturdy_one(doubts, monkeypatch):
     lik, verdicts, sturdy = sde.Likelihood(LEVELS, panel(levels())), [Doubt("noise")] * doubts, []
-    usual, run = sde.fit(lik, seed=1), stages.Fallback.run
-    monkeypatch.setattr(stages, "confirm", lambda *given: verdicts.pop() if verdicts else confirm(*given))
+    usual, run, doubt = sde.fit(lik, seed=1), stages.Fallback.run, Check.doubt
+    monkeypatch.setattr(Check, "doubt", lambda self: verdicts.pop() if verdicts else doubt(self))
     monkeypatch.setattr(stages.Fallback, "run", lambda self, **options: sturdy.append(run(self, **options)))
     fit = sde.fit(lik, seed=1)
     assert fit.converged and bool(sturdy) == (doubts == 2)
@@ -394,7 +394,8 @@ def test_the_check_passes_only_the_true_maximum_and_curvature(shift, factor, pin
     search.theta, search.pinned = (top + shift * root[:, 0]) * [1, 1, not pinned], pinned
     root = factor * root[list(search.active)]
     search.precision = Precision(root, 0 * root, np.zeros(len(root)), np.zeros(len(root), bool))
-    doubt = confirm(search, Objective(lik.estimator, lik.plan(top, Goal.SEARCH).settings, 1, "check", Meter()))
+    objective = Objective(lik.estimator, lik.plan(top, Goal.SEARCH).settings, 1, "check", Meter())
+    doubt = Check(search, objective).doubt()
     assert pd.Series(doubt.reason).str.contains(reason).all() if reason else doubt is None
 
 

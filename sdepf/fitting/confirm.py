@@ -4,32 +4,22 @@ It has its own random numbers and its own search for the modes, and every θ has
 so away, the likelihood must fall as the curvature says; and from a boundary no way in may lead up.
 """
 
-import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import listed
 from ..estimator import Noise
 from .boundary import FEW_RUNGS, RUNGS, gains_from, ways_in, ways_in_elsewhere
 from .causes import rises_for_ever
 from .objective import Objective
-from .ridges import crest_from_edge
+from .probe import DISTANCES, LEVEL, Look, Probe
+from .ridges import crest_from_edge, tied_to_the_vague
 from .search import Search
-from .stars import Stars, star_of
 
-# In standard errors. What is only a departure from a quadratic fades with the distance, and what is wrong does not.
-DISTANCES = (1.3, 0.55, 0.2, 0.06)
-BEYOND = np.array([3.0, 8.0])  # where a side that has not fallen is looked at again
-OFF_CENTRE = 0.25
-BENDS, LEAST_BEND = (0.6, 1.6), 0.2  # of the fall that the curvature foretells; the least is for the furthest look
-SLOPE_ERROR, BEND_ERROR, SURE = 0.13, 0.25, 2.5
+BEYOND = np.array([3.0, 8.0])  # standard errors: where a side that has not fallen is looked at again
 HIGHER, NOT_LOWER = 0.15, -0.2  # gains in log-likelihood
-STIFF = 0.1  # an eigenvalue of the estimates' correlations, under which no profile looks along its axis
-MOST_EFFORT = 64
-CLOSE_BY = (0.25, 0.06)  # where a slope is measured
-LEVEL, STEEP = 0.15, 0.3  # per standard error: a slope that a maximum may have, and one that must not be missed
-LEAST_POOL, MOST_POOL = 16, 512  # in runs of the settings, for such a slope
 
 
 class Doubt(NamedTuple):
@@ -38,169 +28,87 @@ class Doubt(NamedTuple):
     uphill: np.ndarray | None = None  # one toward which the likelihood rises, though it may have fallen again
 
 
-class _Look(NamedTuple):
-    """At one distance, by direction."""
+@dataclass
+class Check:
+    search: Search
+    objective: Objective
 
-    thetas: np.ndarray  # (side, direction, names)
-    gains: np.ndarray  # (side, direction)
-    errors: np.ndarray
-    is_cut_short: np.ndarray  # by an edge
-    slopes: np.ndarray  # per standard error
-    agrees: np.ndarray
-    falls: np.ndarray
-    scores: np.ndarray  # (unit, direction): the slope over this distance, over the curvature
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe(self.search, self.objective)
 
+    @cached_property
+    def _widest(self) -> Look:
+        return self.probe.look(np.arange(len(self.probe.directions)), DISTANCES[0])
 
-class _Probe:
-    def __init__(self, search: Search, objective: Objective, seen: list[Stars]) -> None:
-        assert search.precision
-        self.objective, self.theta, self._seen = objective, search.theta, seen
-        self._bend_error = 2 * search.precision.se_error.max()
-        self.chart, root = search.charted(objective.estimator.study.model, search.widest_log)
-        self.centre, self.se = self.chart.u(search.theta), np.linalg.norm(root, axis=1)
-        axes, spread, _ = np.linalg.svd(root / self.se[:, None], full_matrices=False)
-        self._whiten = (axes / spread).T / self.se
-        # A parameter's standard error is the curvature along its profile, whatever that is elsewhere.
-        profiles = (axes * spread**2) @ axes.T
-        self.directions = np.vstack([profiles, (axes * spread).T[spread**2 < STIFF]]) * self.se
-        noise = (self.se / search.precision.se)[:, None] * search.precision.mc_root
-        self._slope_noise = np.linalg.norm(self.directions @ self._whiten.T @ self._whiten @ noise, axis=1)
-        leaders = abs(self.directions / self.se).argmax(axis=1)
-        leaders[: len(root)] = np.arange(len(root))
-        self._leaders = np.array(search.names(list(search.active)))[leaders]
+    def doubt(self) -> Doubt | None:
+        """None if this is a maximum with the search's standard errors. If there is none, the search is told why."""
+        return self._on_boundary() or (self._inside() if self.search.active else None)
 
-    def names(self, which: np.ndarray | list[int]) -> str:
-        """Of the parameters that move most along these directions."""
-        return listed(list(dict.fromkeys(self._leaders[which].tolist())))
-
-    def look(self, which: np.ndarray, distance: float) -> _Look:
-        wanted = self.centre + distance * np.multiply.outer([1, -1], self.directions[which])
-        thetas = self.chart.thetas(wanted)
-        moved = np.linalg.norm((self.chart.u(thetas) - self.centre) @ self._whiten.T, axis=2)
-        allowed = np.array([[self.objective.admits(each) for each in side] for side in thetas])
-        thetas[~allowed], moved[~allowed] = self.theta, 0
-        foretold = moved**2 / 2
-        is_cut_short = ~allowed | (wanted != wanted.clip(*self.chart.bounds)).any(axis=2)
-        found = self.objective.differences(star := np.vstack([self.theta, *thetas]), Noise.COMMON)
-        while True:
-            gains = found.gains()[1:].reshape(2, -1) if found else np.full(moved.shape, -np.inf)
-            noise = found.deviations()[:, 1:].reshape(-1, *moved.shape) if found else np.zeros((1, *moved.shape))
-            with np.errstate(all="ignore"):
-                excess = gains + foretold
-                slope, bend = (excess[0] - excess[1]) / moved.sum(axis=0), -gains.sum(axis=0) / foretold.sum(axis=0)
-                slope_error = np.linalg.norm(noise[:, 0] - noise[:, 1], axis=0) / moved.sum(axis=0)
-                bend_error = np.linalg.norm(noise.sum(axis=1), axis=0) / foretold.sum(axis=0)
-            agrees = abs(slope) < OFF_CENTRE + SURE * slope_error
-            agrees &= (bend > BENDS[0] - SURE * bend_error) & (bend < BENDS[1] + SURE * bend_error)
-            falls = ~(bend < LEAST_BEND)
-            errors = np.nan_to_num(np.maximum(slope_error / SLOPE_ERROR, bend_error / BEND_ERROR), posinf=0)
-            # If dear, the same errors in the gains will do nearer in. A failure to fall is measured more closely.
-            error = errors.max() if self.objective.thrift < 1 else np.median(errors) * (distance / DISTANCES[0]) ** 2
-            short = (error * (1 if falls.all() else 2)) ** 2
-            if not found or short < 1.2 or found.effort >= MOST_EFFORT or self.objective.meter.is_spent:
-                ahead, behind = np.split(found.gains_by_unit()[:, 1:] if found else gains.reshape(1, -1), 2, axis=1)
-                with np.errstate(all="ignore"):
-                    # The curvature is known twice over, and each measure counts by its precision.
-                    weight = self._bend_error**2 / (self._bend_error**2 + bend_error**2 + 1e-4)
-                    scores = (ahead - behind) / moved.sum(axis=0) / (1 + weight * (bend.clip(*BENDS) - 1))
-                errors = np.linalg.norm(noise, axis=0)
-                self._seen += [star_of(star, found, np.full(len(star), True))] if found else []
-                return _Look(thetas, gains, errors, is_cut_short, slope, agrees, falls, scores)
-            found.extend(int(np.ceil(found.effort * min(short - 1, 3))))
-
-    def uphill(self, k: int) -> np.ndarray | None:
-        """A θ one standard error up the k-th direction, if that slopes. A cubic term would fade nearer in."""
-        slope, error = self._slope(k, CLOSE_BY[0])
-        if not abs(slope) > self._most_slope(k, error):
+    def doubt_from_close_by(self) -> Doubt | None:
+        """For a search by wide stars, which cannot tell a skewed top from a shoulder on the way up to one."""
+        if self.search.problem or not self.search.active:
             return None
-        nearer, error = self._slope(k, CLOSE_BY[1])
-        theta = self.chart.thetas(self.centre + np.sign(slope) * self.directions[k])
-        return theta if nearer * np.sign(slope) + error > LEVEL and self.objective.admits(theta) else None
-
-    def _most_slope(self, k: int, error: float) -> float:
-        """That the search's own Monte Carlo error would explain, with this of its measurement."""
-        return max(SURE * math.hypot(self._slope_noise[k], error), LEVEL)
-
-    def _slope(self, k: int, distance: float) -> tuple[float, float]:
-        """And its error. It comes from one large pool of runs, since small ones all miss the same rare paths."""
-        ends, haste = self.centre + distance * np.outer([-1, 1], self.directions[k]), self.objective.haste
-        is_inside = (ends == ends.clip(*self.chart.bounds)).all()
-        if not (is_inside and (found := self.objective.differences(thetas := self.chart.thetas(ends), Noise.COMMON))):
-            return 0.0, 0.0
-        found.extend(0 if found.is_exact else round(LEAST_POOL / haste**2) - 1)
-        most = 2 * LEAST_POOL if self.objective.has_taken_long else MOST_POOL / haste**4
-        while True:
-            slope, error = found.gains()[1] / (2 * distance), float(np.linalg.norm(found.deviations())) / (2 * distance)
-            is_open = STEEP - 2 * error < abs(slope) < self._most_slope(k, error)
-            if not is_open or found.effort >= most or self.objective.meter.is_spent:
-                self._seen.append(star_of(thetas[[0, 1, 1]], found, np.array([True, True, False])))
-                return slope, error
-            found.extend(found.effort)
-
-
-def confirm(search: Search, objective: Objective, seen: list[Stars] | None = None) -> Doubt | None:
-    """None if this is a maximum with the search's standard errors. If there is no maximum, the search is told why.
-
-    A search by wide stars gives a list for the stars that are `seen`. Its estimate is also looked at from close by.
-    """
-    return _on_boundary(search, objective) or (_inside(search, objective, seen) if search.active else None)
-
-
-def _on_boundary(search: Search, objective: Objective) -> Doubt | None:
-    has_particles = objective.has_particles(search.start)
-    for j in sorted(search.pinned - search.idle):
-        ways = [ways_in(search, j, FEW_RUNGS if has_particles else RUNGS), ways_in_elsewhere(search, j)]
-        ways += [crest_from_edge(search, objective, j)] if has_particles and not objective.has_taken_long else []
-        if len(others := np.vstack(ways)):
-            found = gains_from(objective, search.theta, others, Noise.COMMON, sign=8, most=4)
-            if (sure := found.value - 3 * found.error).max() > HIGHER / 3:
-                return Doubt(f"the likelihood rises as {search.names([j])[0]} leaves its edge", others[sure.argmax()])
-    return None
-
-
-def _inside(search: Search, objective: Objective, seen: list[Stars] | None) -> Doubt | None:
-    probe = _Probe(search, objective, [] if seen is None else seen)
-    which = np.arange(len(probe.directions))
-    widest = probe.look(which, DISTANCES[0])
-    if (known := search.precision) and known.influence is None:  # a slope along a profile is just that
-        search.precision = known._replace(influence=(widest.scores[:, : len(search.active)] * known.se).T)
-    if _has_no_maximum(search, probe, widest):
+        slopes = abs(self._widest.slopes)
+        lopsided = [k for k in np.argsort(-slopes).tolist() if slopes[k] > LEVEL]
+        # The wide look is noisy, and may show no sign of one. They are common where a parameter is vague.
+        weak = tied_to_the_vague(self.search, self.objective.estimator.study.model)
+        for k in dict.fromkeys(lopsided[: 1 if self.objective.has_taken_long else None] + weak):
+            if (theta := self.probe.uphill(k)) is not None:
+                return Doubt(f"fresh likelihoods still slope along {self.probe.names([k])}", uphill=theta)
         return None
-    for distance in DISTANCES:
-        look = widest if distance == DISTANCES[0] else probe.look(which, distance)
-        if (sure := look.gains - 3 * look.errors).max() > HIGHER:
-            best = np.unravel_index(sure.argmax(), sure.shape)
-            name = probe.names(which[[best[1]]])
-            return Doubt(f"fresh likelihoods are higher at another value of {name}", look.thetas[best])
-        if not widest.falls.all():
-            which = which[~widest.falls]
-            break
-        if not (which := which[~look.agrees]).size:
-            return None if seen is None else _on_a_shoulder(probe, widest)
-    return Doubt(f"fresh likelihoods do not fall along {probe.names(which)} as the curvature says")
 
+    def _on_boundary(self) -> Doubt | None:
+        search, objective = self.search, self.objective
+        has_particles = objective.has_particles(search.start)
+        for j in sorted(search.pinned - search.idle):
+            ways = [ways_in(search, j, FEW_RUNGS if has_particles else RUNGS), ways_in_elsewhere(search, j)]
+            ways += [crest_from_edge(search, objective, j)] if has_particles and not objective.has_taken_long else []
+            if len(others := np.vstack(ways)):
+                found = gains_from(objective, search.theta, others, Noise.COMMON, sign=8, most=4)
+                if (sure := found.value - 3 * found.error).max() > HIGHER / 3:
+                    [name] = search.names([j])
+                    return Doubt(f"the likelihood rises as {name} leaves its edge", others[sure.argmax()])
+        return None
 
-def _on_a_shoulder(probe: _Probe, widest: _Look) -> Doubt | None:
-    """Where the likelihood falls more to one side, wide looks cannot tell a skewed top from the way up to a top."""
-    lopsided = [k for k in np.argsort(-abs(widest.slopes)).tolist() if abs(widest.slopes[k]) > LEVEL]
-    for k in lopsided[: 1 if probe.objective.has_taken_long else None]:
-        if (theta := probe.uphill(k)) is not None:
-            return Doubt(f"fresh likelihoods still slope along {probe.names([k])}", uphill=theta)
-    return None
+    def _inside(self) -> Doubt | None:
+        search, probe, widest = self.search, self.probe, self._widest
+        which = np.arange(len(probe.directions))
+        if (known := search.precision) and known.influence is None:  # a slope along a profile is just that
+            search.precision = known._replace(influence=(widest.scores[:, : len(search.active)] * known.se).T)
+        if self._has_no_maximum():
+            return None
+        for distance in DISTANCES:
+            look = widest if distance == DISTANCES[0] else probe.look(which, distance)
+            if (sure := look.gains - 3 * look.errors).max() > HIGHER:
+                best = np.unravel_index(sure.argmax(), sure.shape)
+                name = probe.names(which[[best[1]]])
+                return Doubt(f"fresh likelihoods are higher at another value of {name}", look.thetas[best])
+            if look is widest and (level := self._level_directions()).size:
+                which = level
+                break
+            if not (which := which[~look.agrees]).size:
+                return None
+        return Doubt(f"fresh likelihoods do not fall along {probe.names(which)} as the curvature says")
 
+    def _level_directions(self) -> np.ndarray:
+        """Those along which the likelihood does not fall. If that may be noise, they get a look of their own."""
+        level = np.flatnonzero(~self._widest.falls)
+        if level.size and self._widest.agrees[level].all():
+            return level[~self.probe.look(level, DISTANCES[0]).falls]
+        return level
 
-def _has_no_maximum(search: Search, probe: _Probe, look: _Look) -> bool:
-    """Whether the likelihood falls to one side of some parameter, and never to the other."""
-    profiles = np.arange(look.gains.shape[1]) < len(search.active)
-    is_level = (look.gains + 2 * look.errors > NOT_LOWER) & (look.gains < HIGHER + 3 * look.errors) & ~look.is_cut_short
-    rising = {}
-    for side, k in zip(*np.nonzero(is_level & profiles & (look.gains[::-1] < NOT_LOWER)), strict=True):
-        further = probe.centre + (1 - 2 * side) * BEYOND[:, None] * probe.directions[k]
-        if np.isfinite(probe.chart.limits[1 - side, k]):
-            continue
-        found = gains_from(probe.objective, search.theta, probe.chart.thetas(further), Noise.COMMON, sign=-5, most=16)
-        if (found.value - 2 * found.error > NOT_LOWER).all():
-            rising[search.active[k]] = not side
-    if rising:
-        rises_for_ever(search, probe.objective.estimator.study, rising)
-    return bool(rising)
+    def _has_no_maximum(self) -> bool:
+        """Whether the likelihood falls to one side of some parameter, and never to the other."""
+        search, probe, look = self.search, self.probe, self._widest
+        is_level = (look.gains + 2 * look.errors > NOT_LOWER) & (look.gains < HIGHER + 3 * look.errors)
+        is_one_sided = (is_level & ~look.is_cut_short & (look.gains[::-1] < NOT_LOWER))[:, : len(search.active)]
+        rising = {}
+        for side, k in zip(*np.nonzero(is_one_sided & np.isinf(probe.chart.limits[::-1])), strict=True):
+            further = probe.chart.thetas(probe.centre + (1 - 2 * side) * BEYOND[:, None] * probe.directions[k])
+            found = gains_from(self.objective, search.theta, further, Noise.COMMON, sign=-5, most=16)
+            if (found.value - 2 * found.error > NOT_LOWER).all():
+                rising[search.active[k]] = not side
+        if rising:
+            rises_for_ever(search, self.objective.estimator.study, rising)
+        return bool(rising)

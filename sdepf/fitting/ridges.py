@@ -1,4 +1,7 @@
-"""Bent ridges and shoulders. A straight look falls off them, so from a standard error away they pass for a maximum."""
+"""Bent ridges and shoulders. A straight look falls off them, so from a standard error away they pass for a maximum.
+
+They lie along *rates*, which here are all parameters with only a lower edge, but SDs: their profiles fall in the end.
+"""
 
 import math
 from dataclasses import replace
@@ -8,7 +11,6 @@ from scipy.linalg import null_space
 
 from ..estimator import Noise
 from ..model import Model, roles
-from ..model.parameters import POSITIVE
 from .boundary import NEGLIGIBLE, gains_from, ladder, with_values
 from .causes import is_flat_along
 from .chart import WIDEST_LOG, Chart
@@ -17,7 +19,8 @@ from .objective import Objective
 from .search import Search
 from .stars import evaluated, rays
 
-WEAK, VAGUE = 0.15, 0.3  # standard errors of a logarithm
+WEAK, VAGUE = 0.15, 0.3  # standard errors, over the estimate
+TIED = 0.5  # a correlation of estimates
 LEVEL = (0.25, 0.5)  # falls one and two standard errors along a profile, where a maximum would have 0.5 and 2
 HARDLY = 1.0  # a fall that is half of what two standard errors foretell
 FRESH_VARIANCE = 0.005  # of the values that such falls lie between
@@ -30,16 +33,12 @@ ONWARD, MOST_STRIDES = 1.4, 4  # from there: the factor on the distance
 
 
 def look_for_ridges(search: Search, objective: Objective) -> None:
-    """Follow each weakly determined positive parameter's profile upward, and tell the search if it stays level.
-
-    SDs are left out, since theirs always falls in the end.
-    """
+    """Follow each weakly determined rate's profile upward, and tell the search if it stays level."""
     if search.problem or not (search.active and search.precision):
         return
     chart, root = _charted(search, objective)
     se = np.linalg.norm(root, axis=1)
-    is_positive = np.isfinite(chart.limits[0]) & np.isinf(chart.limits[1])
-    for k in np.flatnonzero(is_positive & (chart.powers == 1) & (se > WEAK)).tolist():
+    for k in np.flatnonzero(_known_to_worse_than(WEAK, search, objective.estimator.study.model)).tolist():
         if (end := _level_end(objective, chart, root, k)) is not None:
             flat = abs(end - chart.u(search.theta)) > se / 2
             search.precision, search.problem = search.precision._replace(flat=flat), is_flat_along(search, flat)
@@ -70,12 +69,33 @@ def crest_from_edge(search: Search, objective: Objective, j: int) -> np.ndarray:
 
 
 def is_vague(search: Search, model: Model) -> bool:
-    """Whether the search has failed, or left some positive parameter, SDs aside, within a few standard errors of 0."""
+    """Whether the search has failed, or left some rate within a few standard errors of 0."""
     if search.problem or not search.precision:
         return bool(search.problem)
-    parameters, sds = list(search.population.parameters.values()), roles.all_scales(model)
-    se = dict.fromkeys(search.pinned, math.inf) | dict(zip(search.active, search.precision.se, strict=True))
-    return any(se[j] > VAGUE * search.theta[j] for j in se.keys() - sds if parameters[j].scale == POSITIVE)
+    return bool(search.pinned & _rates(model).keys() or _known_to_worse_than(VAGUE, search, model).any())
+
+
+def tied_to_the_vague(search: Search, model: Model) -> list[int]:
+    """Which of the active parameters are vague rates, or have estimates that go with those."""
+    assert search.precision
+    unit = search.precision.root / search.precision.se[:, None]
+    correlations = unit @ unit[_known_to_worse_than(VAGUE, search, model)].T
+    return np.flatnonzero((abs(correlations) > TIED).any(axis=1)).tolist()
+
+
+def _rates(model: Model) -> dict[int, float]:
+    """The edge of each, by its position in θ."""
+    scales, sds = (each.scale for each in model.population.parameters.values()), roles.all_scales(model)
+    return {
+        j: each.low for j, each in enumerate(scales) if j not in sds and -math.inf < each.low < each.high == math.inf
+    }
+
+
+def _known_to_worse_than(share: float, search: Search, model: Model) -> np.ndarray:
+    """By active parameter: whether it is a rate whose standard error is over this share of the way to its edge."""
+    assert search.precision
+    edges = _rates(model)
+    return search.precision.se > share * np.array([search.theta[j] - edges.get(j, -math.inf) for j in search.active])
 
 
 def far_side(search: Search, objective: Objective) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from ..model import roles
 from ..tuning import Goal, Plan, search_rule
 from .boundary import back_from_edge, come_in, find_inert
 from .causes import why_fitted_exactly
-from .confirm import confirm
+from .confirm import Check
 from .curvature import Curvature
 from .fallback import Fallback
 from .measure import FAR
@@ -23,7 +23,6 @@ from .newton import Newton
 from .objective import Meter, Objective
 from .ridges import look_for_ridges
 from .search import Search
-from .stars import Stars
 from .starts import recentre
 
 OPENED = 0.5  # of its starting value
@@ -196,7 +195,7 @@ class Stages:
                 plan = wanted
             if search.problem:
                 return self._is_beyond_help(target)
-            if not (doubt := confirm(search, self._target(plan, f"check {attempt}"))):
+            if not (doubt := Check(search, self._target(plan, f"check {attempt}")).doubt()):
                 return self._is_guide_sound(plan)
             if doubt.higher is not None:
                 come_in(search, doubt.higher)
@@ -233,13 +232,12 @@ class Stages:
             if search.problem:
                 break
             assert self._plan
-            check = self._target(self._plan, f"last check {attempt}")
-            check.unit_variances = self.fallback.design.unit_variances
-            seen: list[Stars] = []
-            if not (doubt := confirm(search, check, seen)):
-                if seen and not search.problem:
-                    self.fallback.refine(seen)
-                look_for_ridges(search, check)
+            check = Check(search, self._target(self._plan, f"last check {attempt}"))
+            check.objective.unit_variances = self.fallback.design.unit_variances
+            if not (doubt := check.doubt() or check.doubt_from_close_by()):
+                if search.active and not search.problem:
+                    self.fallback.refine(check.probe.stars)
+                look_for_ridges(search, check.objective)
                 break
             if doubt.higher is not None:
                 come_in(search, doubt.higher)
