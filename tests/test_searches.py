@@ -13,15 +13,17 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import sdepf as sde
 from benchmarks.maxima import errors_of, fit_of
+from sdepf import deadline
 from sdepf.estimator import StepBias, under
-from sdepf.fitting import driver, monitor, scouts, stages
+from sdepf.fitting import driver, monitor, ridges, scouts, stages
 from sdepf.fitting.confirm import Check, Doubt
 from sdepf.fitting.coordinates import Coordinates
 from sdepf.fitting.objective import Meter, Objective
+from sdepf.fitting.probe import Probe
 from sdepf.fitting.search import Precision, Search
 from sdepf.fitting.stars import Stars, turned
 from sdepf.fitting.starts import scattered
-from sdepf.fitting.surface import Errors, Surface, doubts_of_bounds, regress, top_of, unskewed
+from sdepf.fitting.surface import Errors, Surface, Top, doubts_of_bounds, regress, top_of, unskewed
 from sdepf.outer.placement import lower_factor
 from sdepf.tuning import Goal, tuner
 
@@ -131,6 +133,14 @@ def test_a_shoulder_does_not_pass_for_the_top(seed):
 
 
 @pytest.mark.long
+def test_a_search_settles_where_a_measurement_sd_is_on_its_edge():
+    case = Case(23074)  # the system's noise makes up for it, so each step off the edge moves both
+    distances, _, gap = errors_of(case, fit := fit_of(case, 23074))
+    assert fit.converged and "a1" in fit.boundary
+    assert distances.max() < 0.25 and gap < 0.1
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [15036, 15037])
 def test_a_pilot_that_is_not_trusted_does_not_choose_among_the_tops(seed):
     case = Case(15034)  # it leads to a maximum on the edge k = 0, which is 1.5 under the top
@@ -145,19 +155,26 @@ def test_a_pilot_that_is_not_trusted_does_not_choose_among_the_tops(seed):
 @pytest.mark.long
 def test_a_second_opinion_chooses_no_settings_at_a_poor_start(monkeypatch):
     case, plans, plan = Case(23022), [], sde.Likelihood.plan
+    origins, scout = [], scouts._sturdy_scout
     start = case.theta | {name: case.theta[name] * 6 for name in ("k1", "s1", "a1")}
 
     def counted(lik, theta, *goal):
         plans.append(theta)
         return plan(lik, theta, *goal)
 
+    def scouting(first, theta, allowance):
+        origins.append(theta)
+        return scout(first, theta, allowance)
+
     def after_the_search(first):
         monkeypatch.setattr(sde.Likelihood, "plan", counted)
+        monkeypatch.setattr(scouts, "_sturdy_scout", scouting)
         return scouts.second_opinion(first)
 
     monkeypatch.setattr(driver, "second_opinion", after_the_search)
     lik = sde.Likelihood(case.model, case.data, threads=1)
     assert sde.fit(lik, start, ["x01"], 1).converged
+    np.testing.assert_allclose(origins[0], lik.study.theta(start))
     assert plans and not any(np.allclose(each, lik.study.theta(start)) for each in plans)
 
 
@@ -370,6 +387,23 @@ def test_a_parameter_that_changes_nothing_is_named():
     assert not fit.converged and "late" in fit.warnings[0] and fit.notes["late"]
 
 
+def check_of_levels(shift=0, factor=1, pinned=()):
+    """At the exact maximum, moved by `shift` standard errors, and with those multiplied by `factor`."""
+    y = levels()
+    lik = sde.Likelihood(LEVELS, panel(y))
+
+    def minus(v):
+        return -exact.normal_log_density(y - v[0], v[1] ** 2 * np.eye(6) + v[2] ** 2).sum()
+
+    top = abs(optimize.minimize(minus, [5, 0.5, 1]).x)
+    root = np.linalg.cholesky(np.linalg.inv(exact.hessian(minus, top)))
+    search = Search.at(lik.model.population, (0, 1, 2), lik.study.theta(None))
+    search.theta, search.pinned = (top + shift * root[:, 0]) * [1, 1, not pinned], set(pinned)
+    root = factor * root[list(search.active)]
+    search.precision = Precision(root, 0 * root, np.zeros(len(root)), np.zeros(len(root), bool))
+    return Check(search, Objective(lik.estimator, lik.plan(top, Goal.SEARCH).settings, 1, "check", Meter()))
+
+
 @pytest.mark.parametrize(
     ("shift", "factor", "pinned", "reason"),
     [
@@ -382,21 +416,46 @@ def test_a_parameter_that_changes_nothing_is_named():
     ],
 )
 def test_the_check_passes_only_the_true_maximum_and_curvature(shift, factor, pinned, reason):
-    y = levels()
-    lik = sde.Likelihood(LEVELS, panel(y))
-
-    def minus(v):
-        return -exact.normal_log_density(y - v[0], v[1] ** 2 * np.eye(6) + v[2] ** 2).sum()
-
-    top = abs(optimize.minimize(minus, [5, 0.5, 1]).x)
-    root = np.linalg.cholesky(np.linalg.inv(exact.hessian(minus, top)))
-    search = Search.at(lik.model.population, (0, 1, 2), lik.study.theta(None))
-    search.theta, search.pinned = (top + shift * root[:, 0]) * [1, 1, not pinned], pinned
-    root = factor * root[list(search.active)]
-    search.precision = Precision(root, 0 * root, np.zeros(len(root)), np.zeros(len(root), bool))
-    objective = Objective(lik.estimator, lik.plan(top, Goal.SEARCH).settings, 1, "check", Meter())
-    doubt = Check(search, objective).doubt()
+    doubt = check_of_levels(shift, factor, pinned).doubt()
     assert pd.Series(doubt.reason).str.contains(reason).all() if reason else doubt is None
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (0.3, False)])
+def test_a_fall_that_noise_may_have_hidden_is_measured_again(factor, passes, monkeypatch):
+    check, look = check_of_levels(factor=factor), Probe.look
+
+    def noisy(probe, which, distance):
+        monkeypatch.setattr(Probe, "look", look)
+        return look(probe, which, distance)._replace(falls=which > 0, agrees=which >= 0)
+
+    monkeypatch.setattr(Probe, "look", noisy)
+    assert (check.doubt() is None) == passes
+
+
+@pytest.mark.parametrize(("se_of_k", "wanted"), [(0.2, []), (0.4, [0, 1])])
+def test_a_shoulder_is_sought_along_a_vague_rate_and_what_goes_with_it(se_of_k, wanted):
+    model = sde.Model(
+        observe=lambda x, p, t: sde.Normal(p.m * np.exp(-p.k * t) + p.c, p.a),
+        parameters={"k": sde.positive(1), "m": sde.real(1), "c": sde.real(1), "a": sde.positive(1)},
+    )
+    correlations = np.eye(4)
+    correlations[0, 1:3] = correlations[1:3, 0] = -0.8, 0.3
+    root = np.array([[se_of_k], [1], [1], [1]]) * np.linalg.cholesky(correlations)  # an SD is no rate
+    search = Search.at(model.population, (0, 1, 2, 3), np.ones(4))
+    search.precision = Precision(root, 0 * root, np.zeros(4), np.zeros(4, bool))
+    assert ridges.tied_to_the_vague(search, model) == wanted
+    assert ridges.is_vague(search, model) == bool(wanted)
+
+
+@given(st.integers(0, 1000), st.integers(1, 6))
+def test_a_step_past_some_bounds_ends_at_the_best_point_on_them(seed, dim):
+    rng = np.random.default_rng(seed)
+    root, wanted = rng.normal(size=(dim, dim)) + 2 * np.eye(dim), 2 * rng.normal(size=dim)
+    bounds = np.array([[-1], [1]]) * rng.choice([0.1, 1, np.inf], (2, dim))
+    u = Top(0, root, wanted, None, None, None).within(bounds, wanted)
+    assert (u == u.clip(*bounds)).all()
+    slope = np.linalg.solve(root @ root.T, wanted - u)
+    np.testing.assert_allclose(slope[(u != bounds).all(axis=0)], 0, atol=1e-6 * (1 + abs(slope).max()))
 
 
 @settings(max_examples=15)
@@ -508,6 +567,21 @@ def test_a_time_limit_returns_a_fit_that_has_not_converged():
     models.assert_close(fit.loglik, lik.marginal(fit.estimates, seed=1).value, 1, slack=0.3)
     with pytest.raises(ValueError, match="time_limit must be a positive number"):
         sde.fit(lik, time_limit="1 h")
+
+
+def test_a_time_limit_stops_the_choice_of_settings_too(monkeypatch):
+    case, finished, plan = Case(23074), [], sde.Likelihood.plan
+
+    def out_of_time_for_the_search(lik, theta, goal, *others):
+        with deadline.until(-np.inf if goal is Goal.SEARCH else np.inf):
+            chosen = plan(lik, theta, goal, *others)
+        finished.append(goal)
+        return chosen
+
+    monkeypatch.setattr(sde.Likelihood, "plan", out_of_time_for_the_search)
+    fit = fit_of(case, 23074)
+    assert "time_limit" in fit.warnings[0] and np.isfinite(fit.loglik.value)
+    assert Goal.PILOT in finished and Goal.SEARCH not in finished
 
 
 @pytest.mark.long

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..deadline import OutOfTime, until
 from ..errors import ModelError, ToleranceError, listed, whole_number
 from ..jobs.blas import one_blas_thread
 from ..jobs.checkpoint import Checkpoint, File
@@ -18,7 +19,7 @@ from ..streams import named_keys
 from ..tuning import AIM, Goal
 from .causes import VANISHED
 from .coordinates import Coordinates
-from .monitor import Monitor, OutOfTime, arrays_of, restore
+from .monitor import Monitor, arrays_of, restore
 from .objective import Meter
 from .outliers import outliers
 from .report import report
@@ -140,18 +141,19 @@ def maximise(
 
         if stopped:
             return None
-        meter = Meter(10 * lik.cost_limit, monitor.on_work)
+        meter = Meter(10 * lik.cost_limit)
         stages = Stages(lik, Search.at(population, free, thetas[k]), kept.seed, meter, on_step, as_given)
         restore(stages, k, kept.saved)
         try:
-            may_scout = len(thetas) == 1
-            while not stages.has_ended:
-                stages.advance()
-                if may_scout and stages.search.problem and not stages.search.unbounded:
-                    stages, may_scout = better_start(stages) or stages, False
-            if rival := second_opinion(stages):
-                stages = rival
-                stages.advance()
+            with until(monitor.deadline):
+                may_scout = len(thetas) == 1
+                while not stages.has_ended:
+                    stages.advance()
+                    if may_scout and stages.search.problem and not stages.search.unbounded:
+                        stages, may_scout = better_start(stages) or stages, False
+                if rival := second_opinion(stages):
+                    stages = rival
+                    stages.advance()
             loglik = _final_loglik(stages)
         except (OutOfTime, KeyboardInterrupt) as stop:
             stopped.append(stop)

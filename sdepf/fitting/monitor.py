@@ -19,16 +19,12 @@ LINE_SECONDS = 10.0  # between lines in a log file, so that a short fit writes n
 LOG = logging.getLogger("sdepf")
 
 
-class OutOfTime(Exception):
-    """Unwinds a search, whose state is sound wherever it does work."""
-
-
 class Monitor:
     def __init__(self, progress: bool | None, time_limit: float | None) -> None:
         if not (time_limit is None or time_limit == math.inf or (is_number(time_limit) and time_limit > 0)):
             raise ValueError(f"time_limit must be a positive number of seconds, or None, not {time_limit!r}.")
         self._progress, self._began, self.iteration = progress, time.monotonic(), 0
-        self._deadline = self._began + (time_limit or math.inf)
+        self.deadline = self._began + (time_limit or math.inf)
         self._next_line = self._began + (0 if progress else LINE_SECONDS)
         self._bar = progress_bar(False)
 
@@ -37,10 +33,6 @@ class Monitor:
         """A bar redraws its line, which suits a terminal or a notebook but not a file."""
         with progress_bar(self._progress and None, bar_format="{desc}", desc="Fitting") as self._bar:
             yield
-
-    def on_work(self, _: int) -> None:
-        if time.monotonic() > self._deadline:
-            raise OutOfTime
 
     def on_step(self, stage: Stage, value: float, length: float) -> None:
         self.iteration, now = self.iteration + 1, time.monotonic()

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..deadline import check_time
 from ..errors import NoSteadyState
 from ..estimator import Batch, Differences, Level, Noise, Scores, Settings, Tangents
 from ..inner.workers import RECORD_WORK
@@ -27,17 +28,25 @@ class Meter:
     """Particle-steps spent, against a limit."""
 
     limit: float = math.inf
-    on_work: Callable[[int], object] = int
     spent: int = 0
     problem: ClassVar[str] = "it reached its limit on work, ten times the likelihood's cost_limit"
 
     def add(self, cost: int) -> None:
         self.spent += cost
-        self.on_work(cost)
+        check_time()  # a user's own inner method runs no kernel
 
     @property
     def is_spent(self) -> bool:
         return self.spent > self.limit
+
+    @contextlib.contextmanager
+    def allowing(self, work: float) -> Iterator[None]:
+        """Only so much more, for a while."""
+        before, self.limit = self.limit, min(self.limit, self.spent + work)
+        try:
+            yield
+        finally:
+            self.limit = before
 
 
 @dataclass

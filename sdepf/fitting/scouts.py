@@ -9,7 +9,6 @@ import numpy as np
 from ..errors import ModelError, ToleranceError, TooLarge
 from .boundary import come_in
 from .coordinates import Coordinates
-from .objective import Meter
 from .ridges import far_side, is_vague
 from .stages import Stage, Stages
 from .starts import scattered
@@ -74,8 +73,9 @@ def _sturdy_scout(first: Stages, theta: np.ndarray, allowance: float) -> Stages:
 
     It keeps the first's settings, since at a poor start their choice alone can take minutes.
     """
-    search, meter = replace(first.search), first.meter
+    search = replace(first.search)
     come_in(search, theta)
-    own_meter = Meter(meter.spent + allowance, meter.add, meter.spent)
-    replace(first, search=search, meter=own_meter, on_step=lambda *_: None, keeps_plan=True).fallback.run(rounds=ROUNDS)
+    scout = replace(first, search=search, on_step=lambda *_: None, keeps_plan=True)
+    with first.meter.allowing(allowance):
+        scout.fallback.run(rounds=ROUNDS)
     return replace(first, search=search)

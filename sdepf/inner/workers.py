@@ -1,4 +1,4 @@
-"""Running a kernel over blocks of nodes, on threads, so that Ctrl-C can stop it."""
+"""Running a kernel over blocks of nodes, on threads, so that Ctrl-C or a deadline can stop it."""
 
 import itertools
 import os
@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
+from ..deadline import check_time
 from ..errors import whole_number
 
 BLOCK_LANES = 1024
@@ -39,6 +40,7 @@ def run_blocks(
 
     A kernel must return soon after ``stop[0]`` is set.
     """
+    check_time()
     edges, stop = _block_edges(subjects, nodes_per_block), np.zeros(1, np.int64)
     done = np.append(0, np.cumsum(work))[edges]
     shares = int(np.clip(done[-1] / TASK_WORK, 1, max((threads - 1) * TASKS_PER_THREAD, 2)))
@@ -56,7 +58,7 @@ def run_blocks(
         try:
             for future in [pool.submit(run, *cut) for cut in itertools.pairwise(cuts)]:
                 while not wait([future], timeout=0.1).done:
-                    pass
+                    check_time()
                 future.result()
         except BaseException:
             stop[0] = 1
