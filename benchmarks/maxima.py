@@ -70,21 +70,19 @@ def measure(seed, size, time_limit):
     except sde.ToleranceError as error:
         return row | {"why": str(error)}
     row |= {"converged": fit.converged, "seconds": time.process_time() - began, "why": "".join(fit.warnings[:1])}
-    if fit.converged:
-        distances, ratios, row["gap"] = errors_of(case, fit)
-        row |= {"off": distances.max(), "low": np.fmin.reduce(ratios), "high": np.fmax.reduce(ratios)}
-    else:
-        row["level"] = not all(is_determined(exact) for *_, exact in maxima_near(case, fit))
+    distances, ratios, row["gap"] = errors_of(case, fit)
+    row |= {"off": distances.max(), "low": np.fmin.reduce(ratios), "high": np.fmax.reduce(ratios)}
     print(*(f"{v:.2f}" if isinstance(v, float) else str(v)[:110] for v in row.values()), sep=" | ", flush=True)
     return row
 
 
 def report(rows):
-    rows = rows.reindex(columns=["converged", "why", "seconds", "gap", "off", "low", "high", "level"])
+    rows = rows.reindex(columns=["converged", "why", "seconds", "gap", "off", "low", "high"])
     converged, others = rows[rows["converged"]], rows[~rows["converged"]]
     done, gaps, seconds = converged.dropna(subset="off"), converged["gap"], rows["seconds"]
     print(f"Not converged: {len(others)} of {len(rows)}; timed out: {others['why'].str.contains('time_limit').sum()}")
-    print(f"Of those, the reference finds no maximum, or a rate under its standard error: {others['level'].sum()}")
+    print(f"Of those, the reference finds no maximum: {others['off'].isna().sum()}")
+    print(f"Or they are within 0.25 standard errors of one all the same: {(others['off'] <= 0.25).sum()}")
     print(f"Converged where the reference finds no maximum: {len(converged) - len(done)}")
     print(f"Within 0.25 standard errors: {(done['off'] <= 0.25).sum()}; over 0.5 off: {(done['off'] > 0.5).sum()}")
     print(f"With a standard error under half the exact: {(done['low'] < 0.5).sum()}")
