@@ -11,7 +11,8 @@ from scipy import special, stats
 
 import sdepf as sde
 from sdepf.model.derivatives import derivatives
-from sdepf.model.expression import Expr, evaluate, expression
+from sdepf.model.expression import Expr, expression
+from sdepf.model.walks import evaluate
 
 from . import models
 

@@ -14,8 +14,9 @@ from sdepf.codegen import SCHEMES, compiler
 from sdepf.codegen.symbols import LAST, STEP, symbols
 from sdepf.inner import Bootstrap, Grid, Guided, Kalman, Laplace
 from sdepf.model.derivatives import jacobian, pulled_back
-from sdepf.model.expression import TIME, evaluate
+from sdepf.model.expression import TIME
 from sdepf.model.intervals import Enclosure
+from sdepf.model.walks import evaluate
 
 from . import models, timed
 

@@ -20,7 +20,8 @@ from ..inner.schedules import trace_paths
 from ..logspace import shares
 from ..model import MarkovModel
 from ..model.censoring import UNSEEN, Probe
-from ..model.expression import Expr, evaluate
+from ..model.expression import Expr
+from ..model.walks import evaluate
 from ..simulation.paths import Paths
 from ..streams import named_keys, spawn
 from ..study import Study

@@ -10,7 +10,7 @@ from ..codegen.equations import by_output
 from ..errors import TooLarge
 from ..fitting import Values, checked_theta
 from ..likelihood import Likelihood
-from ..model.expression import evaluate
+from ..model.walks import evaluate
 from ..streams import settle_seed
 from ..study import Study
 from ..tuning import Goal

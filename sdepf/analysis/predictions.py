@@ -18,8 +18,9 @@ from ..inner.method import QUANTILES
 from ..likelihood import Likelihood
 from ..model import Model
 from ..model.censoring import UNSEEN
-from ..model.expression import Expr, evaluate
+from ..model.expression import Expr
 from ..model.forms import without_error
+from ..model.walks import evaluate
 from ..simulation.draws import substeps_to_simulate
 from ..streams import named_keys, settle_seed, spawn, uniforms
 from ..tuning import Goal

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ..model import Model
 from ..model.derivatives import pulled_back
-from ..model.expression import ONE, ZERO, Expr, build, in_order, nodes_of
+from ..model.expression import ONE, ZERO, Expr, build
+from ..model.walks import in_order, nodes_of
 from .equations import Assignments, Equations, Events, assign, replaced
 from .schemes import Scheme
 from .symbols import DENSITY, symbols

@@ -15,7 +15,8 @@ import numpy as np
 
 from sdepf_kernels.vectors import WIDEST
 
-from ..model.expression import ONE, Expr, in_order
+from ..model.expression import ONE, Expr
+from ..model.walks import in_order
 from .equations import Assignments
 from .source import CODE, HEADER, READS, Cases, TileLayout, place
 

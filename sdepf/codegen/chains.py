@@ -8,7 +8,8 @@ import numpy as np
 
 from ..model import Distribution, Exact, MarkovModel, Model
 from ..model.distributions import certain
-from ..model.expression import ZERO, Expr, call, expression, greatest, substitute, where
+from ..model.expression import ZERO, Expr, call, expression, greatest, where
+from ..model.walks import substitute
 from .doubling import exact_transition
 from .equations import Assignments, Equations, Events, assign, by_output
 from .matrices import product

@@ -14,8 +14,9 @@ from sdepf_kernels.timetable import BEGINS, INPUTS, LENGTH
 
 from ..errors import TooLarge
 from ..model import Model
-from ..model.expression import ONE, TIME, ZERO, Expr, expression, labels
+from ..model.expression import ONE, TIME, ZERO, Expr, expression
 from ..model.switches import BRANCHES_AT
+from ..model.walks import labels
 from .adjoints import with_backward_pass
 from .bytecode import write_bytecode
 from .cuts import moving_parameters, resolution, time_terms, time_to_switch

@@ -3,8 +3,9 @@
 import copy
 
 from ..model import Model
-from ..model.expression import ONE, TIME, Expr, call, least, substitute, where
+from ..model.expression import ONE, TIME, Expr, call, least, where
 from ..model.switches import branches_in_states, jumps_with_states
+from ..model.walks import substitute
 from .schemes import Scheme
 from .symbols import STEP, symbols
 

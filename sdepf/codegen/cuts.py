@@ -6,9 +6,10 @@ from sdepf_kernels.cuts import ANSWER, MASSES
 from sdepf_kernels.cuts import BRANCHES_AT as BRANCHES_ROW
 
 from ..model import Model
-from ..model.expression import ONE, TIME, Expr, call, greatest, in_order, labels, least, substitute, where
+from ..model.expression import ONE, TIME, Expr, call, greatest, least, where
 from ..model.intervals import Enclosure
 from ..model.switches import BRANCHES_AT, of_time_alone
+from ..model.walks import in_order, labels, substitute
 from .equations import Assignments, assign
 from .symbols import FIRST, STEP, symbols, time_within
 

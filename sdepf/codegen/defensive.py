@@ -21,7 +21,8 @@ from sdepf_kernels.layout import CHOICES
 
 from ..model import Distribution, Model
 from ..model.derivatives import jacobian
-from ..model.expression import ONE, TIME, ZERO, Expr, call, expression, greatest, labels, substitute, where
+from ..model.expression import ONE, TIME, ZERO, Expr, call, expression, greatest, where
+from ..model.walks import labels, substitute
 from .equations import Assignments, Equations, Events, assign, unless_lost
 from .guided import Guiding
 from .matrices import Factor, product, vector

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..model import Model
 from ..model.derivatives import jacobian
-from ..model.expression import ZERO, Expr, expression, substitute, where
+from ..model.expression import ZERO, Expr, expression, where
+from ..model.walks import substitute
 from .equations import Assignments
 from .matrices import identity, is_nonzero, product
 from .symbols import FIRST, STEP, STEPS, symbols

@@ -12,7 +12,8 @@ from sdepf_kernels.layout import RESTART
 from sdepf_kernels.timetable import INPUTS
 
 from ..model import Distribution, Model
-from ..model.expression import ONE, ZERO, Expr, call, expression, substitute, where
+from ..model.expression import ONE, ZERO, Expr, call, expression, where
+from ..model.walks import substitute
 from .crossings import step_across_jumps
 from .jumps import after_jumps, made_whole
 from .matrices import product, vector

@@ -20,8 +20,9 @@ from ..errors import ModelError
 from ..model import Distribution, Exact, Model, Normal
 from ..model.derivatives import finite_or_zero, jacobian, pulled_back
 from ..model.distributions import certain
-from ..model.expression import ONE, ZERO, Expr, call, depend_on, expression, labels, substitute, where
+from ..model.expression import ONE, ZERO, Expr, call, expression, where
 from ..model.tracing import flatten
+from ..model.walks import depend_on, labels, substitute
 from .equations import Assignments, Equations, Events, assign, by_output, by_target, kept, transitions, unless_lost
 from .matrices import Factor, product, vector
 from .schemes import Scheme

@@ -2,7 +2,8 @@
 
 import operator
 
-from ..model.expression import ONE, Expr, build, in_order, substitute
+from ..model.expression import ONE, Expr, build
+from ..model.walks import in_order, substitute
 from .equations import Assignments, Events, assign
 from .symbols import symbols
 

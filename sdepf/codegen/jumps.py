@@ -11,9 +11,10 @@ import math
 from collections.abc import Iterator
 
 from ..model import Model
-from ..model.expression import TIME, ZERO, Expr, call, labels, least, nodes_of, substitute, where
+from ..model.expression import TIME, ZERO, Expr, call, least, where
 from ..model.jumps import COUNT, Channel
 from ..model.tracing import flatten
+from ..model.walks import labels, nodes_of, substitute
 from .schemes import Scheme
 from .symbols import STEP, noise_in, symbols, time_within
 

@@ -16,9 +16,10 @@ import numpy as np
 
 from ..model import Distribution, Gaussian, Model
 from ..model.derivatives import jacobian
-from ..model.expression import ONE, ZERO, Expr, call, expression, nodes_of, substitute, where
+from ..model.expression import ONE, ZERO, Expr, call, expression, where
 from ..model.operations import PARTIAL
 from ..model.tracing import flatten
+from ..model.walks import nodes_of, substitute
 from .doubling import exact_transition
 from .equations import Assignments, Equations, Events, assign, by_target, kept, transitions, unless_lost, with_inputs
 from .matrices import product

@@ -10,21 +10,10 @@ import numpy as np
 
 from ..model import Model
 from ..model.derivatives import derivatives, finite_or_zero, jacobian
-from ..model.expression import (
-    TIME,
-    ZERO,
-    Expr,
-    call,
-    depend_on,
-    evaluate,
-    expression,
-    in_order,
-    labels,
-    nodes_of,
-    substitute,
-)
+from ..model.expression import TIME, ZERO, Expr, call, expression
 from ..model.operations import JUMPS, KINKS, PARTIAL
 from ..model.tracing import flatten
+from ..model.walks import depend_on, evaluate, in_order, labels, nodes_of, substitute
 from .matrices import Elimination, identity, product, vector
 from .symbols import LAST, STEP, safe, symbols, time_within
 

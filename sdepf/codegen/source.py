@@ -9,7 +9,8 @@ from typing import NamedTuple
 from sdepf_kernels import layout
 
 from ..errors import ModelError
-from ..model.expression import ZERO, Expr, in_order
+from ..model.expression import ZERO, Expr
+from ..model.walks import in_order
 from .equations import Assignments
 from .hoisting import PARAMETER, PATH, variation
 

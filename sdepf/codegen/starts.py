@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model import Gaussian, Model
-from ..model.expression import ZERO, Expr, call, labels, where
+from ..model.expression import ZERO, Expr, call, where
+from ..model.walks import labels
 from .matrices import product, vector
 from .symbols import VALUE, influential_states, random_states, symbols
 

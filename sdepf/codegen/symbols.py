@@ -8,8 +8,9 @@ from sdepf_kernels.layout import COVARIATES
 
 from ..model import Model
 from ..model.derivatives import finite_or_zero, jacobian
-from ..model.expression import TIME, ZERO, Expr, call, labels, substitute
+from ..model.expression import TIME, ZERO, Expr, call
 from ..model.tracing import flatten
+from ..model.walks import labels, substitute
 
 STEP = Expr("step")  # its length
 FIRST = Expr("first")  # whether the step begins a piece of a gap

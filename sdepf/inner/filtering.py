@@ -11,7 +11,7 @@ from sdepf_kernels.timetable import timetable
 from ..codegen.equations import by_output
 from ..codegen.symbols import symbols
 from ..logspace import log_mean
-from ..model.expression import evaluate
+from ..model.walks import evaluate
 from ..study import Study
 from .method import QUANTILES, FilterCourse, Runs
 from .paths import anchor_runs, guide_slots, path_output, share_of

@@ -10,7 +10,7 @@ from ..codegen.equations import by_output
 from ..codegen.schemes import EXACT
 from ..codegen.symbols import symbols
 from ..model import MarkovModel, Model
-from ..model.expression import evaluate
+from ..model.walks import evaluate
 from ..study import Study
 from .filters import ParticleFilter
 from .method import QUANTILES, FilterCourse, InnerMethod, Nodes, Runs, Slopes

@@ -19,9 +19,10 @@ from ..codegen.schemes import ROSENBROCK
 from ..errors import ModelError, TooLarge
 from ..model import Model
 from ..model.derivatives import jacobian
-from ..model.expression import Expr, labels
+from ..model.expression import Expr
 from ..model.switches import jumps_with_states
 from ..model.tracing import flatten
+from ..model.walks import labels
 from ..study import Study
 from .pieces import one_interval, schedule_for
 from .workers import run_blocks

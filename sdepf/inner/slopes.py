@@ -10,7 +10,7 @@ from sdepf_kernels.timetable import timetable
 from ..codegen.adjoints import differentiated
 from ..codegen.starts import settling
 from ..codegen.steady import LEAK
-from ..model.expression import labels
+from ..model.walks import labels
 from ..study import Study
 from .method import Slopes
 from .paths import guide_slots, share_of

@@ -7,7 +7,7 @@ import numpy as np
 from sdepf_kernels.layout import INTERVAL, VALUE, Nodes
 
 from ..codegen.starts import settling
-from ..model.expression import labels
+from ..model.walks import labels
 from ..study import Study
 from .paths import anchor_runs
 from .settling import Solver

@@ -14,8 +14,9 @@ import pandas as pd
 
 from ..data import Data
 from ..model import Distribution, MarkovModel, Model
-from ..model.expression import Expr, in_order
+from ..model.expression import Expr
 from ..model.parameters import Parameter
+from ..model.walks import in_order
 
 RECORD_COLUMNS = [
     "ID",

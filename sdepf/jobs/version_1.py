@@ -17,9 +17,10 @@ import pandas as pd
 from .. import inner, model, outer
 from ..data import Data
 from ..data.table import Table
-from ..model.expression import Expr, in_order
+from ..model.expression import Expr
 from ..model.parameters import CORRELATION, FRACTION, POSITIVE, REAL, Parameter, Scale
 from ..model.population import Population
+from ..model.walks import in_order
 
 _MODEL = "states t0 population drift diffusion initial outputs declares_doses doses covariate_lines covariates inputs"
 _ATTRIBUTES: dict[type, str] = {

@@ -13,7 +13,8 @@ from ..inner import InnerMethod, Nodes
 from ..inner.schedules import trace_paths
 from ..model import Distribution, Exact, Gaussian, MarkovModel
 from ..model.censoring import Censored
-from ..model.expression import Expr, evaluate
+from ..model.expression import Expr
+from ..model.walks import evaluate
 from ..study import Study
 
 PLACEHOLDERS = (-9, -99, -999, -9999)  # that people write for a missing value

@@ -12,7 +12,7 @@ from ..codegen.equations import by_output
 from ..codegen.symbols import VALUE, symbols
 from ..errors import ModelError, is_number, suggest
 from ..inner.method import QUANTILES, FilterCourse
-from ..model.expression import evaluate
+from ..model.walks import evaluate
 from ..study import Study
 
 

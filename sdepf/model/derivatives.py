@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .expression import ONE, ZERO, Expr, build, call, in_order, labels, nodes_of, where
+from .expression import ONE, ZERO, Expr, build, call, where
 from .operations import JUMPS
+from .walks import in_order, labels, nodes_of
 
 
 def softplus(a: Any) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..errors import ModelError
 from .derivatives import derivatives
-from .expression import Expr, call, expression, substitute, where
+from .expression import Expr, call, expression, where
+from .walks import substitute
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 LOCATION = Expr("location")  # stands for a location while a density is differentiated

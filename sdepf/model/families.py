@@ -9,8 +9,9 @@ import numpy as np
 from ..errors import ModelError
 from .derivatives import log_student_density, softplus
 from .distributions import LOCATION, Distribution, Requirement, above_zero, not_negative
-from .expression import ONE, Expr, call, expression, substitute, where
+from .expression import ONE, Expr, call, expression, where
 from .operations import QUANTILE_FAMILIES
+from .walks import substitute
 
 _ARGUMENT = Expr("argument")  # stands for y, or for u, in a function of the user's
 

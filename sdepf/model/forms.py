@@ -13,11 +13,12 @@ from .censoring import Variant
 from .derivatives import is_linear
 from .distributions import Distribution, Exact, Gaussian, LogNormal, Normal
 from .dosing import LatestDose, since_dose, since_dose_of_a_series
-from .expression import TIME, ZERO, Expr, labels, substitute
+from .expression import TIME, ZERO, Expr
 from .model import Model
 from .roles import measurement_scales
 from .switches import branches_in_time, jumps_with_states
 from .tracing import flatten
+from .walks import labels, substitute
 
 NEARLY_EXACT = 1e-4  # a relative error of measurement
 

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .derivatives import slopes_of
-from .expression import TIME, ZERO, Expr, build, call, expression, greatest, in_order, least, substitute, where
+from .expression import TIME, ZERO, Expr, build, call, expression, greatest, least, where
 from .switches import of_time_alone
+from .walks import in_order, substitute
 
 _RISING = ("exp", "expm1", "tanh", "arcsin", "arctan", "arcsinh", "erf", "log_ndtr", "floor", "held")
 _FALLING = ("negative", "erfc")

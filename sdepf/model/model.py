@@ -11,13 +11,14 @@ from .censoring import UNSEEN, Censored
 from .derivatives import is_linear
 from .distributions import Distribution, Exact, Gaussian, Normal, Requirement
 from .dosing import Route, last_dose, since_dose
-from .expression import ZERO, Expr, call, evaluate, labels, nodes_of, substitute, where
+from .expression import ZERO, Expr, call, where
 from .hazards import Event
 from .jumps import Channel, Counted, as_diffusion, rate_requirements
 from .parameters import REAL
 from .population import Population
 from .reading import Reader, names
 from .tracing import Tracer, flatten, mapped
+from .walks import evaluate, labels, nodes_of, substitute
 
 MAX_STATES = 100
 

@@ -1,10 +1,11 @@
 """What a parameter does in a model's formulas. Each function gives positions in θ."""
 
 from .censoring import Censored
-from .expression import ZERO, Expr, labels, nodes_of, substitute
+from .expression import ZERO, Expr
 from .model import Model
 from .parameters import POSITIVE
 from .tracing import flatten
+from .walks import labels, nodes_of, substitute
 
 
 def noise_scales(model: Model) -> list[int]:

@@ -8,8 +8,9 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from .expression import TIME, Expr, build, call, depend_on, in_order, nodes_of, substitute, where
+from .expression import TIME, Expr, build, call, where
 from .operations import JUMPS, KINKS
+from .walks import depend_on, in_order, nodes_of, substitute
 
 BRANCHES_AT = Expr("branches")
 

@@ -13,7 +13,8 @@ from sdepf_kernels import layout
 from ..codegen.equations import by_output
 from ..codegen.schemes import EULER, SCHEMES, default_scheme
 from ..inner.stepping import Stepping
-from ..model.expression import Expr, evaluate
+from ..model.expression import Expr
+from ..model.walks import evaluate
 from ..streams import named_keys, spawn, uniforms
 from ..study import Study
 from .events import Events, events_along

@@ -12,8 +12,9 @@ from ..data.dialects import reading, tools_differ
 from ..data.names import bare
 from ..data.order import restarts
 from ..model import Gaussian
-from ..model.expression import ZERO, Expr, labels, substitute
+from ..model.expression import ZERO, Expr
 from ..model.tracing import flatten
+from ..model.walks import labels, substitute
 from .binding import Binding, column_values
 from .doses import dose_routes
 from .observations import output_targets

@@ -15,9 +15,10 @@ from ..data.table import MISSING, folded
 from ..errors import DataError, ModelError, suggest
 from ..model import Model
 from ..model.dosing import LatestDose
-from ..model.expression import Expr, evaluate
+from ..model.expression import Expr
 from ..model.forms import Line
 from ..model.model import Occasion
+from ..model.walks import evaluate
 from .covariates import completed, filled_in, line_onward
 
 _FIELDS = ("time", "value", "target", "limit", "rate", "duration", "interval")

@@ -13,9 +13,10 @@ from ..model import Binomial
 from ..model.censoring import ABOVE, Censored
 from ..model.distributions import Requirement, above_zero, not_negative
 from ..model.dosing import INTERVAL, MODELLED_DURATION, MODELLED_RATE
-from ..model.expression import Expr, call, depend_on, evaluate, in_order, labels, nodes_of
+from ..model.expression import Expr, call
 from ..model.operations import JUMPS
 from ..model.tracing import flatten
+from ..model.walks import depend_on, evaluate, in_order, labels, nodes_of
 from .binding import column_values
 from .timeline import Timeline
 

@@ -10,7 +10,8 @@ from sdepf_kernels import layout
 from ..errors import DataError, listed
 from ..model import Model
 from ..model.dosing import MODELLED_DURATION, MODELLED_RATE, LatestDose, last_dose
-from ..model.expression import ZERO, evaluate
+from ..model.expression import ZERO
+from ..model.walks import evaluate
 from .binding import Binding, symbol_values
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from ..errors import DataError, listed, suggest
 from ..model import Event, Exact
 from ..model.censoring import ABOVE, BELOW, UNSEEN, Variant
-from ..model.expression import labels
 from ..model.tracing import flatten
+from ..model.walks import labels
 from .binding import Binding
 
 

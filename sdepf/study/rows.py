@@ -5,8 +5,8 @@ import numpy as np
 from ..errors import DataError, listed
 from ..model import MarkovModel, Model, forms
 from ..model.censoring import ABOVE, Variant
-from ..model.expression import labels
 from ..model.forms import Line
+from ..model.walks import labels
 from .added import Risk, risks_of, sampled, to_score, to_simulate
 from .ambiguity import refuse_ambiguity
 from .beginnings import beginnings

@@ -17,11 +17,12 @@ from ..codegen.cuts import moving_parameters, time_terms
 from ..data import Data
 from ..errors import DataError, ModelError, suggest
 from ..model import Model
-from ..model.expression import Expr, labels, nodes_of
+from ..model.expression import Expr
 from ..model.forms import cut_at_switches, started_at
 from ..model.operations import JUMPS, KINKS
 from ..model.space import Values
 from ..model.tracing import flatten
+from ..model.walks import labels, nodes_of
 from .binding import Binding
 from .checks import check_covariates, check_gaps, check_trials, check_values
 from .doses import note_latest_doses
