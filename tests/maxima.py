@@ -15,8 +15,9 @@ from scipy import linalg
 from .nonlinear import _flushed, _second_and_first_differences
 
 NAMES, POWERS = ("k", "c", "s", "a", "omega_c"), np.array([1, 1, 2, 2, 2])
-LEAST = np.array([0, -np.inf, 0, 0.016**2, 0])  # a narrower density would slip through the fine grid
+LEAST = np.array([0, -np.inf, 0, 0.016**2, 0])  # a narrower density would need too fine a grid
 POINTS, FINER = 65, 16
+PER_SD = 2.5  # fine points: with fewer, a heavy-tailed density makes ripples that pass for maxima
 MOST_WORK = 1e9  # the cube of the points, times the effects: some seconds for each of Newton's steps
 SETTLED = 0.002  # the change in the log-likelihood from a finer grid
 
@@ -25,6 +26,7 @@ class Grid(NamedTuple):
     reach: float  # to each side of 0
     points: int = POINTS
     effects: int = 13
+    finer: int = FINER
 
 
 class Maximum(NamedTuple):
@@ -37,10 +39,10 @@ class Maximum(NamedTuple):
 
 def likelihood_of(problem, y, grid):
     """The density moves on a coarse grid, and is interpolated to a fine one to meet each observation."""
-    reach, points, effects = grid
+    reach, points, effects, finer = grid
     spacing = 2 * reach / (points - 1)
     start = round((problem.theta["x0"] + reach) / spacing)
-    cells = np.arange(points * FINER) / FINER
+    cells = np.arange(points * finer) / finer
     x, fine = (problem.theta["x0"] + spacing * (each - start) for each in (np.arange(points), cells))
     refine = np.sinc(cells[:, None] - np.arange(points)) * np.exp(-(((cells[:, None] - np.arange(points)) / 10) ** 2))
     refine = _flushed(refine)
@@ -67,7 +69,7 @@ def likelihood_of(problem, y, grid):
         for j, gap in enumerate(np.diff(problem.ticks, prepend=0)):
             for _ in range(gap):
                 mass = moves @ mass
-            mass = refine.T @ (refine @ mass * density(a)[..., j]) / FINER
+            mass = refine.T @ (refine @ mass * density(a)[..., j]) / finer
         return np.log(np.maximum(weights @ mass.sum(axis=1), 1e-300)).sum()
 
     return log_likelihood
@@ -89,6 +91,9 @@ def refined(grid, problem, y, w):
     paths = own.simulate(200, np.random.default_rng(0), substeps=20 * math.ceil(max(w[0], 1)))
     reach = 1.2 * np.quantile(abs(paths), 0.995) + 3 * np.sqrt(w[2] * problem.unit / max(w[0], 1))
     grid = grid._replace(reach=max(grid.reach, reach))
+    if problem.kind[2] != "counts":
+        spacing = 2 * grid.reach / (grid.points - 1)
+        grid = grid._replace(finer=max(FINER, math.ceil(PER_SD * spacing / math.sqrt(max(w[3], LEAST[3])))))
     while grid.points**3 * grid.effects <= MOST_WORK:
         value = likelihood_of(problem, y, grid)(w)
         finer = grid._replace(points=grid.points * 4 // 3), grid._replace(effects=grid.effects * 3 // 2)

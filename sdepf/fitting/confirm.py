@@ -51,7 +51,7 @@ class Check:
             return None
         slopes = abs(self._widest.slopes)
         lopsided = [k for k in np.argsort(-slopes).tolist() if slopes[k] > LEVEL]
-        # The wide look is noisy, and may show no sign of one. They are common where a parameter is vague.
+        # The wide look is noisy, and may show no sign of a shoulder, which is common where a rate is vague.
         weak = tied_to_the_vague(self.search, self.objective.estimator.study.model)
         for k in dict.fromkeys(lopsided[: 1 if self.objective.has_taken_long else None] + weak):
             if (theta := self.probe.uphill(k)) is not None:
